@@ -1,12 +1,11 @@
 """The examples in the manual's page on MCP are valid, and run."""
 
 import re
-import subprocess
-import sys
 
 import pytest
 
 from agentengine_testing import Call, Reply
+from tests.cli.commands import run
 from tests.support.manual import manual_page
 from tests.support.stack import Stack
 
@@ -49,8 +48,8 @@ def test_the_example_in_the_manual_validates_and_runs(serve, tmp_path, manifest,
     (tmp_path / "agent.yaml").write_text(manifest)
     (tmp_path / "app.py").write_text(code)
 
-    validate = [sys.executable, "-m", "agentengine_cli", "agent", "validate", "--dir", tmp_path]
-    assert "The app is valid" in subprocess.check_output(validate, text=True)
+    validated = run("agent", "validate", "--dir", tmp_path)
+    assert (validated.returncode, "The app is valid" in validated.stdout) == (0, True), validated.stderr
     assert served.requests == []
 
     with stack:

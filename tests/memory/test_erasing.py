@@ -1,7 +1,6 @@
 """Listing and deleting: from a tool, on both APIs and with the commands."""
 
 import json
-import sys
 
 import grpc
 import pytest
@@ -9,7 +8,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 
 from agentengine.v1 import memory_service_pb2 as api
 from agentengine.v1.memory_service_pb2_grpc import MemoryServiceStub
-from tests.cli.commands import REPOSITORY, run, the_error
+from tests.cli.commands import run, the_error
 from tests.memory.people import Person, contents, fact, matches
 from tests.support.stack import until
 
@@ -102,10 +101,7 @@ def test_invalid_requests_to_list_or_delete_memories_are_rejected(stack, ann, bo
 
 def test_the_commands_list_and_delete_memories(stack, ann):
     def command(*words):
-        address = stack.services.address
-        return run(
-            "-m", "agentengine_cli", *words, "--address", address, program=sys.executable, cwd=REPOSITORY
-        )
+        return run(*words, "--address", stack.services.address)
 
     *_, last = ann(fact("a", "apple"), fact("b", "pear"), fact("c", "two\nlines\x1b[2J"))
     listed = command("memory", "list", "--user-id", ann.id, "--limit", "1")

@@ -1,12 +1,11 @@
 """The manual's memory example and the hello-world template remember what they are told."""
 
 import re
-import sys
 
 from agentengine_testing import Call
 from tests.cli.commands import run
 from tests.support.manual import manual_page
-from tests.support.stack import REPOSITORY, Stack, outputs
+from tests.support.stack import Stack, outputs
 
 
 def told(stack, user_id, tool, **arguments):
@@ -33,8 +32,7 @@ def test_the_example_in_the_manual_runs(tmp_path):
 
 def test_the_hello_world_template_remembers_its_users_preferences(tmp_path):
     app = tmp_path / "app"
-    arguments = ["create", "--template", "hello-world-agent-openai", "--yes", "--dir", app]
-    created = run("-m", "agentengine_cli", *arguments, program=sys.executable, cwd=REPOSITORY)
+    created = run("create", "--template", "hello-world-agent-openai", "--yes", "--dir", app)
     assert created.returncode == 0, created.stderr
     manifest = (app / "agent.yaml").read_text()
     stack = Stack(app)
