@@ -169,6 +169,7 @@ class Activity(Record):
     input: bytes = b""
     output: bytes = b""
     # Its position in the order of completion, from 1. It gets one when an attempt is first given its outcome.
+    # Release 0.1.0 recorded none, so its activities get theirs when an attempt first asks for them.
     sequence: int = 0
     # JSON: a `ResultDetails`.
     result: bytes | None = None
