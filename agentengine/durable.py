@@ -29,6 +29,7 @@ from agentengine._internal.durable_host import (
 from agentengine._internal.executions import SIGNAL_NAME_PATTERN
 from agentengine._internal.specs import WaitSpec
 from agentengine._internal.steps import STEPS, Step
+from agentengine._internal.text import valid_text
 
 if TYPE_CHECKING:
     from agents import Session
@@ -275,7 +276,7 @@ async def ask(prompt: str, type: Any = str, *, timeout: _Duration | None = None)
     if not isinstance(prompt, str) or not prompt.strip():
         raise ValueError(f"durable.ask: prompt is {prompt!r:.80}. Give the question as text.")
     spec = _wait_spec("durable.ask", math.inf if timeout is None else timeout)
-    spec.prompt = prompt.encode(errors="replace").decode()
+    spec.prompt = valid_text(prompt)
     adapter, spec.schema = _adapter_and_schema("durable.ask", type)
     return await _require_workflow_host("durable.ask").ask(spec, adapter)
 

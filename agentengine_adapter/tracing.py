@@ -17,6 +17,7 @@ from agents.tracing.spans import NoOpSpan, SpanImpl
 from agents.tracing.traces import NoOpTrace, TraceImpl
 
 from agentengine._internal.telemetry.content import MAX_READ_BYTES, omission_note
+from agentengine._internal.text import valid_text
 from agentengine._internal.wire.common_pb2 import AppSpan
 from agentengine_adapter import sdk_internals
 
@@ -55,7 +56,7 @@ class _Reporter(SynchronousMultiTracingProcessor):
         """A trace or a span with an empty `name` is not exported."""
         super().__init__()  # type: ignore[no-untyped-call]
         self.set_processors(processors)
-        self._sink, self._name = sink, _valid_unicode(name)[:_MAX_NAME_LENGTH]
+        self._sink, self._name = sink, valid_text(str(name))[:_MAX_NAME_LENGTH]
         self._id, self._parent = sink.new_id(f"named {self._name}")[:16], ""
         self._is_exported = bool(name) and sink.is_recording
         self._token: Token[str] | None = None
@@ -138,7 +139,7 @@ class _Reported:
 
 class _Trace(_Reported, TraceImpl):
     def describe(self, span: AppSpan, with_content: bool) -> None:
-        span.trace_id, span.group_id = _valid_unicode(self.trace_id), _valid_unicode(self.group_id or "")
+        span.trace_id, span.group_id = valid_text(str(self.trace_id)), valid_text(str(self.group_id or ""))
         span.metadata = _as_json(self.metadata)
 
 
@@ -253,10 +254,6 @@ def _disables(parent: object) -> bool:
     return isinstance(parent, _DisabledTrace | _DisabledSpan)
 
 
-def _valid_unicode(text: object) -> str:
-    return str(text).encode(errors="replace").decode()
-
-
 def _as_json(value: object) -> str:
     """Return the value as JSON, or an empty string if it is empty or has no JSON form."""
 
@@ -267,7 +264,5 @@ def _as_json(value: object) -> str:
     with contextlib.suppress(Exception):
         if value:
             text = json.dumps(value, default=plain, skipkeys=True, ensure_ascii=False, separators=(",", ":"))
-            return (
-                _valid_unicode(text) if len(text) <= MAX_READ_BYTES else json.dumps(omission_note(len(text)))
-            )
+            return valid_text(text) if len(text) <= MAX_READ_BYTES else json.dumps(omission_note(len(text)))
     return ""

@@ -16,6 +16,7 @@ import grpc
 
 from agentengine._internal.config.manifest import Manifest
 from agentengine._internal.rpc.protocol import MAX_LOAD_ERROR_LENGTH
+from agentengine._internal.text import valid_text
 from agentengine._internal.wire.engine_pb2 import ReportLoadErrorRequest
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ async def report(engines: "EngineServiceAsyncStub", manifest: Manifest, error: s
 
     There is one short try, which gives up at once if no engine is available.
     """
-    text = error[:MAX_LOAD_ERROR_LENGTH].encode(errors="replace").decode()
+    text = valid_text(error[:MAX_LOAD_ERROR_LENGTH])
     request = ReportLoadErrorRequest(app=manifest.name or "", error=text)
     with contextlib.suppress(grpc.aio.AioRpcError):
         await engines.ReportLoadError(request, timeout=_REPORT_SECONDS)

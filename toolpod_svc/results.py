@@ -20,16 +20,12 @@ from agents import ToolOutputFileContent, ToolOutputImage, ToolOutputText
 from agentengine._internal import json_values
 from agentengine._internal.errors import FailureCode, over_limit
 from agentengine._internal.specs import ResultDetails
+from agentengine._internal.text import valid_text
 from toolpod_svc.outcomes import CallResult
 
 _Part = ToolOutputText | ToolOutputImage | ToolOutputFileContent
 _PARTS = pydantic.TypeAdapter[_Part](_Part)
 _ANY_VALUE = pydantic.TypeAdapter[object](object)
-
-
-def valid_text(text: str) -> str:
-    """Replace each lone surrogate, so that the text can be sent and stored."""
-    return text.encode(errors="replace").decode()
 
 
 def placeholder_for(what: str) -> str:

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from agentengine._internal.text import valid_text
+
 ERROR_DOMAIN = "agentengine"
 
 
@@ -61,7 +63,7 @@ class TurnError(Exception):
 
 def describe(error: BaseException) -> str:
     """Return an exception's class and message as valid UTF-8 text, since other people's code may raise it."""
-    return f"{type(error).__name__}: {error}".encode(errors="replace").decode()
+    return valid_text(f"{type(error).__name__}: {error}")
 
 
 def over_limit(what: str, size: int, limit: int, flag: str) -> str:

@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 
+from agentengine._internal.text import valid_text
+
 SECRET_NAME = re.compile(r"auth|cookie|credential|key|password|secret|token", re.I)
 MAX_MESSAGE_LENGTH = 2000
 
@@ -45,7 +47,7 @@ def secret_remover(*sources: object) -> Callable[[str], str]:
 
     def remove(text: str) -> str:
         hidden = _URL_PASSWORD.sub(r"\1[redacted]@", replace_secrets(text, secrets, "[redacted]"))
-        return _OPENAI_KEY.sub("[redacted]", hidden).encode(errors="replace").decode()
+        return valid_text(_OPENAI_KEY.sub("[redacted]", hidden))
 
     return remove
 

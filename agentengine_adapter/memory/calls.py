@@ -18,6 +18,7 @@ from agentengine._internal.memory_requests import (
     Operation,
     Search,
 )
+from agentengine._internal.text import valid_text
 from agentengine_adapter.host_service import host
 from agentengine_adapter.request import current_request
 
@@ -46,7 +47,7 @@ def send_request(user_id: str | None, operation: type[Operation], /, **fields: o
 
 def search(user_id: str | None, query: object, **fields: object) -> list[FoundMemory]:
     if isinstance(query, str):
-        query = query[:MAX_QUERY_CHARACTERS].encode(errors="replace").decode()
+        query = valid_text(query[:MAX_QUERY_CHARACTERS])
     return send_request(user_id, Search, query=query, **fields).found
 
 

@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 from agentengine._internal.errors import SetupError
+from agentengine._internal.text import valid_text
 from agentengine.client import Client, Interrupt, WaitingFor
 from agentengine_cli.arguments.json_values import parse_json, parse_tool_args
 from agentengine_cli.output.items import describe
@@ -74,7 +75,7 @@ def parse_answer(question: Interrupt, text: str) -> object:
     if "null" in _types(question) and text.strip() in ("", "null"):
         return None
     if form == "TEXT":
-        return text.encode(errors="replace").decode()
+        return valid_text(text)
     if form == "NUMBER":
         with contextlib.suppress(SetupError):
             if type(number := parse_json(text, "", "")) in (int, float):
@@ -131,4 +132,4 @@ def _ask_once(interrupt: Interrupt) -> dict[str, Any] | None:
 
 
 def _ask_optional(question: str) -> str:
-    return input(f"{question} (optional) ").strip().encode(errors="replace").decode()
+    return valid_text(input(f"{question} (optional) ").strip())

@@ -13,6 +13,7 @@ from agentengine._internal import items
 from agentengine._internal.executions import SUMMARY_SCOPE
 from agentengine._internal.specs import FailedTurn
 from agentengine._internal.telemetry import tracing
+from agentengine._internal.text import valid_text
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine_adapter.errors import DurableOpenAIAgentsStateError
 from runtime_svc.checks import agent_graph
@@ -103,5 +104,5 @@ def _as_text(answer: object) -> str:
     It may be of any type, since a tool's result can be the answer.
     """
     if type(answer) is str:
-        return answer.encode(errors="replace").decode()
+        return valid_text(answer)
     return pydantic_core.to_json(answer, serialize_unknown=True).decode()

@@ -23,6 +23,7 @@ import msgspec
 
 from agentengine._internal.errors import TurnError
 from agentengine._internal.specs import WaitSpec
+from agentengine._internal.text import valid_text
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine._internal.wire.common_pb2 import Failure
 from agentengine_adapter import tracing
@@ -374,7 +375,7 @@ class Scheduler:
 
     def fail(self, error: TurnError) -> None:
         """End the attempt, and tell the engine that the turn has failed."""
-        message, reason = (text.encode(errors="replace").decode() for text in (str(error), error.reason))
+        message, reason = valid_text(str(error)), valid_text(error.reason)
         failure = Failure(code=error.code, message=message, reason=reason)
         self.end(wire.FromRuntime(failure=failure))
 

@@ -11,6 +11,7 @@ import msgspec
 from agents import Agent, FunctionTool, RunConfig
 from agents.result import RunResultBase
 
+from agentengine._internal.text import valid_text
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine_adapter.sdk_internals import ApproverEdit
 from runtime_svc.scheduling import activity_errors
@@ -131,7 +132,7 @@ class Run:
 
     def mark(self, call: ToolCallState, status: str, output: str = "", error: str = "") -> None:
         """Tell the engine the new status of a call that no pod runs."""
-        output, error = (text.encode(errors="replace").decode() for text in (output, error))
+        output, error = valid_text(output), valid_text(error)
         call_status = wire.CallStatus(status=status, output=output, error=error)
         self.attempt.scheduler.mark(wire.Mark(path=call.path, status=call_status))
 

@@ -13,6 +13,7 @@ from agents.tool_context import ToolContext
 from agentengine._internal import json_values
 from agentengine._internal.errors import invalid_arguments
 from agentengine._internal.executions import TOOL_INPUT
+from agentengine._internal.text import valid_text
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine_adapter import sdk_internals
 from agentengine_adapter.tools import RegisteredTool, is_workflow_tool
@@ -51,7 +52,7 @@ class WorkflowInvoker(PodInvoker):
         except Exception as error:
             turn_errors.attribute_to(error, f"Tool {call.name!r}")
             message = str(turn_errors.as_turn_error(error, run.attempt))
-            ended = wire.CallStatus(status="failed", error=message.encode(errors="replace").decode())
+            ended = wire.CallStatus(status="failed", error=valid_text(message))
             try:
                 value = await self._error_text(context, error)
             except Exception:

@@ -11,12 +11,13 @@ from mcp.shared.inbound import mcp_param_headers, x_mcp_header_map
 
 from agentengine._internal import json_values
 from agentengine._internal.errors import over_limit
+from agentengine._internal.text import valid_text
 from toolpod_svc.mcp_tools.connections import McpConnection, ServerConnector
 from toolpod_svc.mcp_tools.discovery import ListLimits, list_tools
 from toolpod_svc.mcp_tools.endpoint import Endpoint
 from toolpod_svc.mcp_tools.operation import McpOperation
 from toolpod_svc.outcomes import CallFailed, CallLost, CallResult
-from toolpod_svc.results import placeholder_for, result_from_parts, valid_text
+from toolpod_svc.results import placeholder_for, result_from_parts
 
 IDEMPOTENCY_KEY = "agentengine/idempotencyKey"
 

@@ -12,9 +12,9 @@ from mcp import StdioServerParameters
 
 from agentengine._internal.config.manifest import MCP_VARIABLE, McpServer
 from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, SECRET_NAME, SHORTEST_SECRET, replace_secrets
+from agentengine._internal.text import valid_text
 from toolpod_svc.mcp_tools.stdio import supervised
 from toolpod_svc.outcomes import CallFailed
-from toolpod_svc.results import valid_text
 
 _HIDDEN = "[hidden]"
 # A shorter credential may be an ordinary word of a result.

@@ -23,6 +23,7 @@ from openai.types.responses.response_output_item import LocalShellCall
 from agentengine._internal.errors import FailureCode, TurnError, invalid_arguments
 from agentengine._internal.specs import RaisedError, ResultDetails
 from agentengine._internal.steps import Step
+from agentengine._internal.text import valid_text
 from agentengine_adapter import sdk_internals
 from agentengine_adapter.catalog import Catalog
 from agentengine_adapter.loader import LoadedApp
@@ -30,7 +31,7 @@ from agentengine_adapter.native_tools import LocalTool
 from agentengine_adapter.run_context import declared_class
 from agentengine_adapter.tools import RegisteredTool, invalid_reason
 from toolpod_svc.outcomes import CallResult
-from toolpod_svc.results import result_from_parts, result_of, result_text, size_failure, valid_text
+from toolpod_svc.results import result_from_parts, result_of, result_text, size_failure
 from toolpod_svc.targets import Target, timeout_result
 from toolpod_svc.workers import messages
 from toolpod_svc.workers.failures import ErrorFormatter
