@@ -4,6 +4,12 @@ import asyncio
 import random
 
 
+def exponential_delay(first: float, longest: float, retries: int) -> float:
+    """Return the seconds to wait after this many retries: `first`, doubled for each, up to `longest`."""
+    # The exponent is limited, because a float would overflow after about a thousand retries.
+    return min(first * 2.0 ** min(retries, 64), longest)
+
+
 class Backoff:
     """Sleeps between tries. The delay starts at `first` seconds, and doubles up to `longest`.
 
@@ -11,8 +17,9 @@ class Backoff:
     """
 
     def __init__(self, first: float, longest: float) -> None:
-        self._seconds, self._longest = min(first, longest), longest
+        self._first, self._longest, self._retries = first, longest, 0
 
     async def pause(self) -> None:
-        await asyncio.sleep(self._seconds * random.uniform(0.5, 1))
-        self._seconds = min(2 * self._seconds, self._longest)
+        delay = exponential_delay(self._first, self._longest, self._retries)
+        await asyncio.sleep(delay * random.uniform(0.5, 1))
+        self._retries += 1

@@ -3,6 +3,7 @@
 import random
 import time
 
+from agentengine._internal.backoff import exponential_delay
 from toolpod_svc.models.failures import ProviderError, TimedOut
 from toolpod_svc.models.settings import ModelCallOptions
 
@@ -43,5 +44,5 @@ class RetryBudget:
         return min(delay, seconds_left) if retry_after < seconds_left else None
 
     def _backoff(self) -> float:
-        doubled = FIRST_DELAY_SECONDS * 2.0 ** min(self.failed_tries - 1, 20)
-        return min(doubled, _LONGEST_BACKOFF_SECONDS) * random.uniform(0.5, 1)
+        delay = exponential_delay(FIRST_DELAY_SECONDS, _LONGEST_BACKOFF_SECONDS, self.failed_tries - 1)
+        return delay * random.uniform(0.5, 1)

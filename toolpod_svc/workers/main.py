@@ -20,6 +20,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from agentengine._internal.backoff import exponential_delay
 from agentengine._internal.config.manifest import load_manifest
 from agentengine._internal.durable_host import durable_host
 from agentengine._internal.errors import FailureCode, SetupError
@@ -302,7 +303,7 @@ class CallRunner:
         if self._retry_count >= self._invocation.retries or self._cancelling:
             self._report(failure)
             return
-        pause = min(_FIRST_RETRY_SECONDS * 2 ** min(self._retry_count, 10), _LONGEST_RETRY_SECONDS)
+        pause = exponential_delay(_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS, self._retry_count)
         self._retry_count += 1
         self._loops.call_later(pause * random.SystemRandom().uniform(0.5, 1), self.start)
 

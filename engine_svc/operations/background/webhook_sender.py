@@ -15,6 +15,7 @@ from http import HTTPStatus
 import grpc
 import msgspec
 
+from agentengine._internal.backoff import exponential_delay
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.config.webhooks import TIMEOUT_SECONDS
 from agentengine._internal.http_api.serializers import execution_json
@@ -50,16 +51,14 @@ _tries_metric = Metric(
 )
 
 
-def pause_after(tries: int, retry_seconds: float) -> int | None:
+def pause_after(tries: int, retry_seconds: float) -> float | None:
     """Return the seconds until the next try, or None if the pauses so far add up to `retry_seconds`.
 
     Each pause is twice the last, up to an hour. Only the pauses count, and not the clock, so that an outage
     of the engine or the pod uses up none of the time.
     """
-    doubling = [2**power for power in range(min(tries - 1, _LONGEST_PAUSE_SECONDS.bit_length()))]
-    if sum(doubling) + (tries - 1 - len(doubling)) * _LONGEST_PAUSE_SECONDS >= retry_seconds:
-        return None
-    return min(1 << len(doubling), _LONGEST_PAUSE_SECONDS)
+    *earlier, pause = (exponential_delay(1, _LONGEST_PAUSE_SECONDS, retries) for retries in range(tries))
+    return pause if sum(earlier) < retry_seconds else None
 
 
 class WebhookSender:
