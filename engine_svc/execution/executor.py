@@ -122,12 +122,12 @@ class Executor:
                 raise
             except Exception:
                 # Fail the turn, or else it would be taken over and fail in the same way forever.
-                log.exception("Execution %s met a fault in the engine", self.execution.id)
-                fault: dict[str, Any] = {
+                log.exception("Execution %s failed with an internal error in the engine", self.execution.id)
+                failure: dict[str, Any] = {
                     "error_code": FailureCode.UNAVAILABLE,
-                    "error": "The engine met a fault; see its log.",
+                    "error": "The engine had an internal error; see its log.",
                 }
-                if await self._db.try_write(*changes.transition(self.execution, "error", "", **fault)):
+                if await self._db.try_write(*changes.transition(self.execution, "error", "", **failure)):
                     self._observer.on_end("error", FailureCode.UNAVAILABLE)
         except OwnershipLost:
             log.info("Execution %s was cancelled or has another owner", self.execution.id)

@@ -174,7 +174,7 @@ async def test_a_stream_ends_with_its_own_status_after_all_that_it_sent(start):
     assert len((await receive(declined, 30)).data) == 3 * WINDOW_BYTES
     with pytest.raises(Busy, match="it is full"):
         await receive(declined, 30)
-    with pytest.raises(StreamLost, match=r"^it met a fault; see its log$"):
+    with pytest.raises(StreamLost, match=r"^it had an internal error; see its log$"):
         await receive(crashed, 30)
 
 

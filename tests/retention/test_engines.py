@@ -55,4 +55,4 @@ def test_two_engines_remove_all_beside_traffic_though_one_is_killed(cluster):
     assert spent == [(2 * len(said), 14 * len(said))]
     assert removed(survivor, "session") >= 3
     assert survivor.said("Retention removed executions: ")
-    assert not any(each.said("met a fault") for each in cluster.engines)
+    assert not any(each.said("internal error") for each in cluster.engines)

@@ -217,7 +217,7 @@ def test_a_delivery_that_the_engine_cannot_read_is_shown_and_stops_nothing(stack
     stack.sql("UPDATE webhook_deliveries SET execution = ?", b"damaged")
     stack.resend(failed)
 
-    until(lambda: stack.deliveries()[0]["error"] == "The engine met a fault; see its log.")
+    until(lambda: stack.deliveries()[0]["error"] == "The engine had an internal error; see its log.")
     assert failed_delivery(stack)["error"] == "The receiver answered 410."
 
 

@@ -277,14 +277,14 @@ async def serve(call: GrpcCall, kind: type[Received], handler: Handler[Received]
     carrier = Carrier()
 
     async def handle(stream: MuxStream[Received, Any]) -> None:
-        status = StreamStatus(grpc.StatusCode.UNKNOWN, "it met a fault; see its log")
+        status = StreamStatus(grpc.StatusCode.UNKNOWN, "it had an internal error; see its log")
         try:
             await handler(stream)
             status = OK
-        except EndStream as abort:
-            status = abort.status
+        except EndStream as end:
+            status = end.status
         except Exception:
-            log.exception("A call from the engine met a fault")
+            log.exception("A call from the engine failed with an internal error")
         finally:
             stream.on_end = lambda: None
             stream.close(status)

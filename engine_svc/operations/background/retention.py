@@ -51,7 +51,7 @@ class Retention:
                     await self.sweep()
             except Exception:
                 # An error here must not end the engine's turns.
-                log.exception("Retention met a fault, and will try again")
+                log.exception("Retention failed with an internal error, and will try again")
                 await asyncio.sleep(_MAX_PAUSE_SECONDS)
             await asyncio.sleep(pause * random.uniform(0.5, 1))
 

@@ -110,10 +110,10 @@ class WebhookSender:
         except Exception:
             # An error here must not end the engine's turns. It counts as a try, so that it is visible and is
             # not repeated forever.
-            log.exception("Webhook delivery %s met a fault in the engine", delivery.id)
+            log.exception("Webhook delivery %s failed with an internal error in the engine", delivery.id)
             with contextlib.suppress(Exception):
                 await self._record_result(
-                    delivery, SendWebhookResponse(error="The engine met a fault; see its log.")
+                    delivery, SendWebhookResponse(error="The engine had an internal error; see its log.")
                 )
         finally:
             sending.remove(delivery.execution_id)
