@@ -28,8 +28,6 @@ class ReplayResult:
     """What a replay found out about the app's current code."""
 
     failure: TurnError | None
-    # The paths of the model calls and steps that the turn would make next.
-    new_calls: list[str]
     # The calls that have or await an approval and would never run, each with the activity that prevents it.
     dropped: list[tuple[Activity, Activity]]
 
@@ -49,6 +47,7 @@ class Replayer:
         self._open_stream = open_stream
         # The paths of the recorded model calls that the code has not been given yet.
         self._unreplayed_models = {path for path, each in journal.activities.items() if each.kind == "model"}
+        # The paths of the model calls and steps that the turn would make next.
         self._new_calls: list[str] = []
         # The ids of the calls that the turn would suspend for, to ask for approval.
         self._suspended_call_ids: set[str] = set()
@@ -88,18 +87,18 @@ class Replayer:
                 )
             elif self._in_flight.failed.done():
                 self._in_flight.cancel_all()
-                return ReplayResult(await self._in_flight.drain(), [], [])
+                return ReplayResult(await self._in_flight.drain(), [])
         except TurnError as error:
-            return ReplayResult(error, [], [])
+            return ReplayResult(error, [])
         except StreamLost as lost:
             problem = f"The attempt did not end: {lost}. Look for a guardrail or a callback that hangs."
-            return ReplayResult(TurnError(FailureCode.UNAVAILABLE, problem), [], [])
+            return ReplayResult(TurnError(FailureCode.UNAVAILABLE, problem), [])
         finally:
             attempt.cancel()
             exhausted.cancel()
             self._in_flight.cancel_all()
             await asyncio.gather(attempt, return_exceptions=True)
-        return ReplayResult(None, self._new_calls, [(call, self._obstacle(call)) for call in self._dropped()])
+        return ReplayResult(None, [(call, self._obstacle(call)) for call in self._dropped()])
 
     def on_reply(self, activity: Activity) -> None:
         if activity.kind == "model":
