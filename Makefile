@@ -19,6 +19,7 @@ check: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/mypy scripts/demo.py benchmarks
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/check-cycles
 	$(BIN)/buf lint
 	for protos in tests/promises/releases/*/protos.binpb; do $(BIN)/buf breaking --against $$protos || exit; done
 	scripts/check-stubs
