@@ -46,12 +46,12 @@ def reporting_syntax(
     A runtime imports the app only once a pod is up, and a syntax error keeps every pod from starting.
     """
 
-    async def keep_reporting() -> None:
+    async def run_report_loop() -> None:
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
             await report(engines, manifest, syntax_error(directory, manifest))
 
-    task = asyncio.create_task(keep_reporting())
+    task = asyncio.create_task(run_report_loop())
     try:
         yield
     finally:

@@ -69,7 +69,7 @@ class Runtime(RuntimeServiceServicer):
         self._transports: set[EngineTransport] = set()
         # The latest attempt at a turn that has lost runtimes, and whose code may be what ended them.
         self._suspect: Attempt | None = None
-        self._garbage = GcTrigger()
+        self._gc_trigger = GcTrigger()
         self._app: LoadedApp | None = None
         self._description = wire.DescribeResponse()
         self._mcp_tools: ToolListCache | None = None
@@ -188,7 +188,7 @@ class Runtime(RuntimeServiceServicer):
             # The app's objects or a traceback may hold the conversation in a reference cycle. There is no way
             # to tell, so every ended attempt counts towards the next garbage collection.
             running = sum(each.received_bytes for each in self._transports)
-            self._garbage.add(transport.received_bytes, running_bytes=running)
+            self._gc_trigger.add(transport.received_bytes, running_bytes=running)
 
     async def drain(self, seconds: float) -> None:
         """Wait up to `seconds` for attempts to end, and then ask the engines to move the rest.

@@ -60,7 +60,7 @@ class Owner:
         self.draining = self.has_left = False
         self._db, self._apps, self._settings = db, apps, settings
         self._engine = EngineContext(db, self.lease, settings)
-        self._garbage = GcTrigger()
+        self._gc_trigger = GcTrigger()
         # This times the executions that the store says are ours, but that have no executor here.
         self._dropped_expiry = LeaseExpiry[str](settings.lease_seconds / 2, self.lease.steady_seconds)
         # The executions that had turns queued behind them at the last sweep.
@@ -138,7 +138,7 @@ class Owner:
         size = permit.size
         permit.release()
         if executor.has_live_journal:
-            self._garbage.add(size, running_bytes=self.capacity.held_bytes)
+            self._gc_trigger.add(size, running_bytes=self.capacity.held_bytes)
         if self.executors.get(executor.execution.id) is executor:
             del self.executors[executor.execution.id]
         if executor.execution.id in self._with_queue:

@@ -22,17 +22,17 @@ class UsageReports:
         self._db = db
 
     async def list(self, request: api.ListUsageRequest, caller: Caller) -> api.ListUsageResponse:
-        keys, selection = _group_columns(request.group_by), _selection(request, caller)
+        keys, usage_filter = _group_columns(request.group_by), _filter(request, caller)
         if request.order_by and request.order_by not in usage_reports.MEASURES:
             raise invalid(f"order_by is {request.order_by[:40]!r}. Use cost, tokens or calls.")
         size = paging.page_size(request.limit, default=paging.MAX_PAGE_SIZE)
         report, start = [request.order_by, *keys], None
         if request.page_token:
             start = _page_start(request.page_token, report)
-        total = _view(await usage_reports.total(self._db, selection))
+        total = _view(await usage_reports.total(self._db, usage_filter))
         if not (keys and total.calls):
             return api.ListUsageResponse(usage=[total] if total.calls else [], total=total)
-        found = await usage_reports.groups(self._db, selection, keys, request.order_by, start, size + 1)
+        found = await usage_reports.groups(self._db, usage_filter, keys, request.order_by, start, size + 1)
         page, token = paging.page(
             (
                 ((report, *position), _view(counts, **dict(zip(keys, position[1], strict=True))))
@@ -57,7 +57,7 @@ def _group_columns(group_by: str) -> list[str]:
     return [_GROUP_COLUMNS[name] for name in sorted(names, key=lambda name: name != "user")]
 
 
-def _selection(request: api.ListUsageRequest, caller: Caller) -> usage_reports.UsageFilter:
+def _filter(request: api.ListUsageRequest, caller: Caller) -> usage_reports.UsageFilter:
     check_label("user_id", request.user_id)
     check_label("model", request.model)
     since, until = time_range(request.since, request.until)

@@ -51,10 +51,10 @@ class Enforcer:
     async def before_model(self, request: RunModelRequest, input: InputParts, detail: Detail) -> InputParts:
         """Check a model call and count it. Redact `request` in place, and return the redacted input."""
         if self.rules.llm_input:
-            screening = Screener(self.rules.llm_input, self._settings)
+            screener = Screener(self.rules.llm_input, self._settings)
             spec, pieces = request.spec, [*input.first, *input.rest]
-            screen_cached = functools.partial(self._screen_cached, screening)
-            request.spec, screened = await screening.run(
+            screen_cached = functools.partial(self._screen_cached, screener)
+            request.spec, screened = await screener.run(
                 sum(len(piece) for piece in (spec, *pieces) if piece not in self._screened_inputs),
                 lambda: (
                     screen_cached(_screen_spec, spec),
@@ -98,15 +98,15 @@ class Enforcer:
             deny("AUTHORIZED_TOOLS", problem, detail.matches)
 
     def _screen_cached(
-        self, screening: Screener, screen: Callable[[Screener, bytes], bytes], piece: bytes
+        self, screener: Screener, screen: Callable[[Screener, bytes], bytes], piece: bytes
     ) -> bytes:
         """Screen a piece of model input once and cache the result, since each call repeats earlier input."""
         if piece not in self._screened_inputs:
-            before, screening.matched = screening.matched, set()
-            screened = screen(screening, piece)
-            self._screened_inputs[piece] = piece if screened == piece else screened, screening.matched
-            screening.matched = before
-        screening.matched |= self._screened_inputs[piece][1]
+            before, screener.matched = screener.matched, set()
+            screened = screen(screener, piece)
+            self._screened_inputs[piece] = piece if screened == piece else screened, screener.matched
+            screener.matched = before
+        screener.matched |= self._screened_inputs[piece][1]
         return self._screened_inputs[piece][0]
 
     async def after_model_failure(self, failure: Failure, raised: RaisedError | None, detail: Detail) -> None:
@@ -132,19 +132,19 @@ class Enforcer:
         )
         if not self.rules.llm_output:
             return False
-        screening = Screener(self.rules.llm_output, self._settings)
-        await screening.run(size, lambda: _screen_response(screening, response, files), detail.matches)
-        return bool(screening.matched_guardrails("require_review"))
+        screener = Screener(self.rules.llm_output, self._settings)
+        await screener.run(size, lambda: _screen_response(screener, response, files), detail.matches)
+        return bool(screener.matched_guardrails("require_review"))
 
     async def on_progress(self, event: Progress, detail: Detail) -> None:
         """Redact a progress event in place. Callers get it, so the guardrails on responses apply."""
         if not self.rules.llm_output:
             return
-        screening = Screener(self.rules.llm_output, self._settings)
-        event.name, event.data = await screening.run(
-            event.ByteSize(), lambda: (screening.text(event.name), screening.json(event.data)), detail.matches
+        screener = Screener(self.rules.llm_output, self._settings)
+        event.name, event.data = await screener.run(
+            event.ByteSize(), lambda: (screener.text(event.name), screener.json(event.data)), detail.matches
         )
-        if guardrails := screening.matched_guardrails("require_review"):
+        if guardrails := screener.matched_guardrails("require_review"):
             raise denial(
                 f"The project's guardrail {guardrails[0].name!r} requires review of a progress event, which "
                 "cannot wait for one. Leave that text out of durable.emit, or narrow the patterns."
@@ -162,16 +162,16 @@ class Enforcer:
         """Redact or block the answers that a workflow puts in the history. They cannot wait for a review."""
         if not (added and self.rules.llm_output):
             return added
-        screening = Screener(self.rules.llm_output, self._settings)
+        screener = Screener(self.rules.llm_output, self._settings)
 
         def screen() -> bytes:
             decoded = items.decode(added)
             for item in decoded:
                 if items.is_message(item) and item["role"] == "assistant":
-                    _screen_item(screening, item)
+                    _screen_item(screener, item)
             return msgspec.json.encode(decoded)
 
-        return await screening.run(len(added), screen, detail.matches)
+        return await screener.run(len(added), screen, detail.matches)
 
     async def _screen_code_output(
         self, screen: Callable[[Screener, bytes], bytes], encoded: bytes, detail: Detail
@@ -179,9 +179,9 @@ class Enforcer:
         """Apply the guardrails on responses to JSON that workflow code wrote for callers."""
         if not self.rules.llm_output:
             return encoded, False
-        screening = Screener(self.rules.llm_output, self._settings)
-        screened = await screening.run(len(encoded), lambda: screen(screening, encoded), detail.matches)
-        return screened, bool(screening.matched_guardrails("require_review"))
+        screener = Screener(self.rules.llm_output, self._settings)
+        screened = await screener.run(len(encoded), lambda: screen(screener, encoded), detail.matches)
+        return screened, bool(screener.matched_guardrails("require_review"))
 
     def before_wait(self, detail: Detail) -> None:
         self._budgets.check_duration(detail.matches)
@@ -198,21 +198,21 @@ class Enforcer:
             if not detail.hosted:
                 self._check_allowed(detail, call.name)
             if self.rules.tool_input:
-                screening = Screener(self.rules.tool_input, self._settings, call.name)
-                call.input = await screening.run(
-                    len(arguments), lambda: screening.arguments(arguments), detail.matches
+                screener = Screener(self.rules.tool_input, self._settings, call.name)
+                call.input = await screener.run(
+                    len(arguments), lambda: screener.arguments(arguments), detail.matches
                 )
                 if detail.hosted and call.input != arguments:
-                    raise _hosted_input_denial(screening, call)
+                    raise _hosted_input_denial(screener, call)
             if detail.hosted and self.rules.llm_input:
                 # The provider runs what the next request holds, which must be what a person approves.
-                input_screening = Screener(self.rules.llm_input, self._settings)
+                input_screener = Screener(self.rules.llm_input, self._settings)
                 text = arguments.decode()
                 if (
-                    await input_screening.run(len(text), lambda: input_screening.text(text), detail.matches)
+                    await input_screener.run(len(text), lambda: input_screener.text(text), detail.matches)
                     != text
                 ):
-                    raise _hosted_input_denial(input_screening, call)
+                    raise _hosted_input_denial(input_screener, call)
         except TurnError as error:
             call.status, call.error_code, call.error, call.ended_at = "blocked", error.code, str(error), now()
         call.detail = msgspec.json.encode(detail)
@@ -235,49 +235,49 @@ class Enforcer:
         return await tool_output.screen_outcome(self.rules, self._settings, call, outcome)
 
 
-def _hosted_input_denial(screening: Screener, call: Activity) -> TurnError:
+def _hosted_input_denial(screener: Screener, call: Activity) -> TurnError:
     """Return the error for a hosted call whose input a guardrail would have to change."""
     return denial(
-        f"The project's guardrail {screening.matched_guardrails('modify')[0].name!r} would change the "
+        f"The project's guardrail {screener.matched_guardrails('modify')[0].name!r} would change the "
         f"input of tool {call.name!r}. The provider runs it as it is, so it is blocked."
     )
 
 
-def _screen_spec(screening: Screener, encoded: bytes) -> bytes:
+def _screen_spec(screener: Screener, encoded: bytes) -> bytes:
     """Return the JSON of a `ModelSpec` with its instructions and its prompt's variables screened."""
     spec = msgspec.json.decode(encoded, type=ModelSpec)
-    spec.instructions = spec.instructions and screening.text(spec.instructions)
+    spec.instructions = spec.instructions and screener.text(spec.instructions)
     if spec.prompt and "variables" in spec.prompt:
-        spec.prompt["variables"] = screening.values(spec.prompt["variables"])
+        spec.prompt["variables"] = screener.values(spec.prompt["variables"])
     return msgspec.json.encode(spec)
 
 
-def _screen_item(screening: Screener, item: Item) -> None:
+def _screen_item(screener: Screener, item: Item) -> None:
     """Screen an item's texts in place. Signed reasoning cannot be changed, so it is only checked."""
-    items.change_text(item, screening.text, lambda text: screening.text(text, _NON_MODIFYING_ACTIONS))
+    items.change_text(item, screener.text, lambda text: screener.text(text, _NON_MODIFYING_ACTIONS))
 
 
-def _screen_input_items(screening: Screener, piece: bytes) -> bytes:
+def _screen_input_items(screener: Screener, piece: bytes) -> bytes:
     """Screen a piece of model input, which is the JSON of some items, separated by commas."""
     decoded = items.decode(json_array([piece]))
     for item in decoded:
         if items.is_call(item):
-            item["arguments"] = screening.arguments(item["arguments"].encode()).decode()
+            item["arguments"] = screener.arguments(item["arguments"].encode()).decode()
         else:
-            _screen_item(screening, item)
+            _screen_item(screener, item)
     return msgspec.json.encode(decoded)[1:-1]
 
 
-def _screen_response(screening: Screener, response: list[Item], files: dict[str, str]) -> None:
+def _screen_response(screener: Screener, response: list[Item], files: dict[str, str]) -> None:
     """Screen a model's response and its files in place."""
     # A stream shows all of the text joined, so a match may span two messages or two parts.
     joined = items.response_text(response)
-    screened = screening.text(joined)
+    screened = screener.text(joined)
     for item in response:
         if items.tool_type(item) and not items.hosted_type(item, response):
-            screening.text(items.arguments(item), _ACTIONS_ON_ARGUMENTS)
+            screener.text(items.arguments(item), _ACTIONS_ON_ARGUMENTS)
         else:
-            _screen_item(screening, item)
+            _screen_item(screener, item)
     messages = list(filter(items.is_message, response))
     if screened not in (joined, items.response_text(messages)):
         for message in messages:
@@ -285,13 +285,13 @@ def _screen_response(screening: Screener, response: list[Item], files: dict[str,
                 "content"
             ]
     response[:] = [item for item in response if not items.is_message(item) or items.text(item)]
-    _screen_reasoning_summary(screening, response)
-    files.update({key: items.change_file(data, screening.text) for key, data in files.items()})
+    _screen_reasoning_summary(screener, response)
+    files.update({key: items.change_file(data, screener.text) for key, data in files.items()})
 
 
-def _screen_reasoning_summary(screening: Screener, response: list[Item]) -> None:
+def _screen_reasoning_summary(screener: Screener, response: list[Item]) -> None:
     """Screen the parts of a reasoning summary as one text, since callers get them joined."""
     joined = items.reasoning_summary(response)
-    if joined and (screened := screening.text(joined)) != joined:
+    if joined and (screened := screener.text(joined)) != joined:
         for index, item in enumerate(filter(items.is_reasoning, response)):
             item["summary"] = [] if index else [{"type": "summary_text", "text": screened}]

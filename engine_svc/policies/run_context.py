@@ -17,12 +17,12 @@ async def screened_context(db: Database, settings: EngineSettings, app: str, con
     If a guardrail would block any of it or require a review, all of it is hidden.
     """
     rules = await rules_in_force(db, app)
-    for screen in filter(None, (rules.tool_output, rules.llm_output)):
-        screening = Screener(screen, settings)
+    for stage in filter(None, (rules.tool_output, rules.llm_output)):
+        screener = Screener(stage, settings)
         try:
-            context = await screening.run(len(context), functools.partial(screening.json, context), [])
+            context = await screener.run(len(context), functools.partial(screener.json, context), [])
         except TurnError:
             return _WITHHELD
-        if screening.matched_guardrails("require_review"):
+        if screener.matched_guardrails("require_review"):
             return _WITHHELD
     return context.decode()

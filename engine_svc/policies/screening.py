@@ -68,21 +68,21 @@ class Screener:
     inside `run` to have a block raise `TurnError`.
     """
 
-    def __init__(self, screen: StageGuardrails, settings: EngineSettings, tool: str = "") -> None:
-        self._screen, self._settings, self._tool = screen, settings, tool
+    def __init__(self, stage: StageGuardrails, settings: EngineSettings, tool: str = "") -> None:
+        self._stage, self._settings, self._tool = stage, settings, tool
         self._deadline = time.monotonic() + settings.policy_seconds
         self._growth_left = settings.max_tool_bytes
         self.matched: set[str] = set()
 
     @property
     def matches(self) -> list[PolicyMatch]:
-        return [PolicyMatch(each.name, each.action, self._screen.stage) for each in self.matched_guardrails()]
+        return [PolicyMatch(each.name, each.action, self._stage.stage) for each in self.matched_guardrails()]
 
     def matched_guardrails(self, *actions: str) -> list[Guardrail]:
         """Return the guardrails that matched. If `actions` are given, return only those with one of them."""
         if not self.matched:
             return []
-        matched = (each for each, _ in self._screen.guardrails if each.name in self.matched)
+        matched = (each for each, _ in self._stage.guardrails if each.name in self.matched)
         return [each for each in matched if each.action in actions or not actions]
 
     async def run(self, size: int, work: Callable[[], T], matches: list[PolicyMatch]) -> T:
@@ -90,7 +90,7 @@ class Screener:
 
         Large work runs in a thread. Raises `TurnError` if a guardrail blocks the text, or if screening fails.
         """
-        subject = _SUBJECTS[self._screen.stage].format(tool=self._tool)
+        subject = _SUBJECTS[self._stage.stage].format(tool=self._tool)
         try:
             result = work() if size < _INLINE_BYTES else await asyncio.to_thread(work)
         except Exception as error:
@@ -152,14 +152,14 @@ class Screener:
 
     def _found_in(self, text: bytes) -> set[int]:
         return {
-            number for variant in _search_variants(text) for number in self._screen.patterns.found_in(variant)
+            number for variant in _search_variants(text) for number in self._stage.patterns.found_in(variant)
         }
 
     def _apply_guardrails(self, text: bytes, actions: Sequence[str]) -> bytes:
         """Apply the guardrails in order. Each sees the replacements of those before it."""
         self._check_time()
         found = self._found_in(text)
-        for guardrail, numbers in self._screen.guardrails if found else ():
+        for guardrail, numbers in self._stage.guardrails if found else ():
             other_tool = self._tool and guardrail.tools and self._tool not in guardrail.tools
             if found.isdisjoint(numbers) or other_tool or (actions and guardrail.action not in actions):
                 continue
@@ -172,7 +172,7 @@ class Screener:
     def _replace(self, text: bytes, numbers: set[int], replacement: bytes) -> bytes:
         """Replace each match of these patterns. Matches that overlap get one replacement."""
         result, done = bytearray(), 0
-        searches = (self._screen.patterns.spans(numbers, variant) for variant in _search_variants(text))
+        searches = (self._stage.patterns.spans(numbers, variant) for variant in _search_variants(text))
         for start, end in heapq.merge(*searches):
             self._check_time()
             if replacement and replacement in text[max(0, end - len(replacement)) : start + len(replacement)]:

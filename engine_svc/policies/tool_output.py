@@ -34,14 +34,14 @@ async def screen_outcome(
         result.raised.message = await screen_error(
             rules.tool_output, settings, result.raised.message, detail.matches, call.name
         )
-    screening = Screener(rules.tool_output, settings, call.name)
+    screener = Screener(rules.tool_output, settings, call.name)
     try:
-        outcome.output = await screening.run(
+        outcome.output = await screener.run(
             len(output) + len(result.value) + len(result.custom_data),
             lambda: (
-                _screen_step_output(screening, output)
+                _screen_step_output(screener, output)
                 if call.kind == "step"
-                else _screen_tool_output(screening, output, result)
+                else _screen_tool_output(screener, output, result)
             ),
             detail.matches,
         )
@@ -53,29 +53,29 @@ async def screen_outcome(
     return {"detail": msgspec.json.encode(detail)}
 
 
-def _screen_step_output(screening: Screener, output: str) -> str:
+def _screen_step_output(screener: Screener, output: str) -> str:
     """Screen a step's result in a way that leaves it valid JSON."""
-    return output and screening.json(output.encode()).decode()
+    return output and screener.json(output.encode()).decode()
 
 
-def _screen_tool_output(screening: Screener, output: str, result: ResultDetails) -> str:
+def _screen_tool_output(screener: Screener, output: str, result: ResultDetails) -> str:
     """Return a tool's output text as screened, and screen its `result` in place.
 
     A value that is a list of parts is redacted. Any other value is dropped if it or the text would change,
     and custom data is dropped if it would change.
     """
-    if result.custom_data and screening.text(result.custom_data) != result.custom_data:
+    if result.custom_data and screener.text(result.custom_data) != result.custom_data:
         result.custom_data = ""
     if result.is_parts:
         parts = items.decode(result.value)
         for part in parts:
             kind, part["type"] = part["type"], f"input_{part['type']}"
-            items.change_part(part, screening.text)
+            items.change_part(part, screener.text)
             part["type"] = kind
         result.value = msgspec.json.encode(parts).decode()
-        return screening.text(output)
-    screened = screening.text(output)
-    if screened != output or screening.text(result.value) != result.value:
+        return screener.text(output)
+    screened = screener.text(output)
+    if screened != output or screener.text(result.value) != result.value:
         result.value = ""
     return screened
 
@@ -94,7 +94,7 @@ async def screen_report(db: Database, settings: EngineSettings, report: ToolRepo
 
 
 async def screen_error(
-    screen: StageGuardrails,
+    stage: StageGuardrails,
     settings: EngineSettings,
     message: str,
     matches: list[PolicyMatch],
@@ -104,11 +104,11 @@ async def screen_error(
 
     The message reaches no model, so a block or a review only hides it, and does not raise.
     """
-    screening = Screener(screen, settings, tool)
+    screener = Screener(stage, settings, tool)
     try:
-        screened = await screening.run(len(message), lambda: screening.text(message), matches)
+        screened = await screener.run(len(message), lambda: screener.text(message), matches)
     except TurnError as error:
         return f"The call failed. {error}"
-    if screening.matched_guardrails("require_review"):
+    if screener.matched_guardrails("require_review"):
         return "The call failed, with a message that the project's guardrails hold back."
     return screened

@@ -41,11 +41,11 @@ class UsageFilter:
 
     @property
     def table(self) -> str:
-        """The smallest table that has the columns which this selection needs."""
+        """The smallest table that has the columns which this filter needs."""
         return "usage_totals" if self.user_id else "usage_by_day"
 
     def condition(self, parameters: dict[str, object]) -> str:
-        """Return the selection as an SQL condition, and add its values to `parameters`."""
+        """Return the filter as an SQL condition, and add its values to `parameters`."""
         equal = {name: value for name in ("user_id", "model") if (value := getattr(self, name))}
         parameters |= equal | {"first_day": self.first_day, "last_day": self.last_day}
         parts = ["day BETWEEN :first_day AND :last_day", *(f"{name} = :{name}" for name in equal)]
@@ -61,15 +61,20 @@ class UsageGroup(NamedTuple):
     counts: UsageCounts
 
 
-async def total(db: Database, selection: UsageFilter) -> UsageCounts:
+async def total(db: Database, usage_filter: UsageFilter) -> UsageCounts:
     """Read the sum of the counts of all selected calls."""
     parameters: dict[str, object] = {}
-    sql = f"SELECT {_SUMS} FROM {selection.table} WHERE {selection.condition(parameters)}"
+    sql = f"SELECT {_SUMS} FROM {usage_filter.table} WHERE {usage_filter.condition(parameters)}"
     return UsageCounts(*(await db.scan(sql, **parameters))[0])
 
 
 async def groups(
-    db: Database, selection: UsageFilter, keys: Sequence[str], measure: str, start: SortKey | None, size: int
+    db: Database,
+    usage_filter: UsageFilter,
+    keys: Sequence[str],
+    measure: str,
+    start: SortKey | None,
+    size: int,
 ) -> list[UsageGroup]:
     """Read up to `size` groups by the columns `keys`, from the sort key `start`.
 
@@ -80,20 +85,21 @@ async def groups(
     start = start or (_FIRST_RANK, ("",))
     if "user_id" not in keys:
         parameters: dict[str, object] = {}
-        columns, source = ", ".join(keys), f"{selection.table} WHERE {selection.condition(parameters)}"
+        columns, source = ", ".join(keys), f"{usage_filter.table} WHERE {usage_filter.condition(parameters)}"
         rows = await db.scan(
             f"SELECT {rank}, {columns}, {_SUMS} FROM {source} GROUP BY {columns}", **parameters
         )
         return _sorted_from(start, (_group_from_row(row[0], row[1:]) for row in rows))[:size]
-    months = await _read_months(db, selection)
-    users = await _read_users(db, selection, months, measure, start, size) if months else []
+    months = await _read_months(db, usage_filter)
+    users = await _read_users(db, usage_filter, months, measure, start, size) if months else []
     found: list[UsageGroup] = []
     done = 0
     while len(found) < size and done < len(users):
         # The users so far show how many more it takes to fill the page.
         count = math.ceil((size - len(found)) * done / len(found)) if found else _FIRST_USERS
         found += _sorted_from(
-            start, await _read_groups_of_users(db, selection, months, keys, dict(users[done : done + count]))
+            start,
+            await _read_groups_of_users(db, usage_filter, months, keys, dict(users[done : done + count])),
         )
         done += count
     return found[:size]
@@ -108,9 +114,9 @@ def _sorted_from(start: SortKey, found: Iterable[UsageGroup]) -> list[UsageGroup
     return sorted(each for each in found if each.sort_key >= start)
 
 
-async def _read_months(db: Database, selection: UsageFilter) -> list[str]:
+async def _read_months(db: Database, usage_filter: UsageFilter) -> list[str]:
     parameters: dict[str, object] = {}
-    sql = f"SELECT DISTINCT {_MONTH} FROM {selection.table} WHERE {selection.condition(parameters)}"
+    sql = f"SELECT DISTINCT {_MONTH} FROM {usage_filter.table} WHERE {usage_filter.condition(parameters)}"
     return [month for (month,) in await db.scan(sql, **parameters)]
 
 
@@ -125,11 +131,11 @@ def _union_by_month(months: Sequence[str], select: str, rest: str, parameters: d
 
 
 async def _read_users(
-    db: Database, selection: UsageFilter, months: Sequence[str], measure: str, start: SortKey, size: int
+    db: Database, usage_filter: UsageFilter, months: Sequence[str], measure: str, start: SortKey, size: int
 ) -> list[tuple[str, int]]:
     """Read (user id, rank) for enough users to fill a page, even if the first has no group left."""
     parameters: dict[str, object] = {"rank": start[0], "first": start[1][0]}
-    selected = selection.condition(parameters)
+    selected = usage_filter.condition(parameters)
     if measure:
         rows = _union_by_month(
             months,
@@ -151,10 +157,14 @@ async def _read_users(
 
 
 async def _read_groups_of_users(
-    db: Database, selection: UsageFilter, months: Sequence[str], keys: Sequence[str], ranks: Mapping[str, int]
+    db: Database,
+    usage_filter: UsageFilter,
+    months: Sequence[str],
+    keys: Sequence[str],
+    ranks: Mapping[str, int],
 ) -> Iterable[UsageGroup]:
     parameters: dict[str, object] = {}
-    selected = f"{selection.condition(parameters)} AND {one_of('user_id', ranks, parameters)}"
+    selected = f"{usage_filter.condition(parameters)} AND {one_of('user_id', ranks, parameters)}"
     columns, in_index_order = ", ".join(keys), ", ".join(each for each in _INDEXED if each in keys)
     source = _union_by_month(
         months, f"{columns}, {_SUMS}", f"{selected} GROUP BY {in_index_order}", parameters

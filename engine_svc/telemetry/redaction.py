@@ -31,9 +31,9 @@ class Redactor:
     def __init__(self, transcript: Transcript, rules: Rules | None, settings: EngineSettings) -> None:
         self._transcript, self._activities, self._settings = transcript, transcript.activities, settings
         stages = (rules.llm_input, rules.llm_output, rules.tool_input, rules.tool_output) if rules else ()
-        self._screens = list(filter(None, stages))
+        self._stages = list(filter(None, stages))
         self.has_guardrails = any(
-            each.action != "log_only" for screen in self._screens for each, _ in screen.guardrails
+            each.action != "log_only" for stage in self._stages for each, _ in stage.guardrails
         )
         self._paths_by_call_id: dict[str, set[str]] = {}
         # By an activity's path, the values that are hidden wherever they appear.
@@ -108,13 +108,13 @@ class Redactor:
 
         Every guardrail applies, whatever its stage, since a text moves from one stage to the next.
         """
-        for screen in self._screens:
-            screening = Screener(screen, self._settings)
+        for stage in self._stages:
+            screener = Screener(stage, self._settings)
             try:
-                text = screening.text(text)
+                text = screener.text(text)
             except Exception:
                 return REDACTED
-            if screening.matched_guardrails("block", "require_review"):
+            if screener.matched_guardrails("block", "require_review"):
                 return REDACTED
         for value in self._hidden_values:
             text = text.replace(value, REDACTED)

@@ -25,7 +25,7 @@ from agentengine_adapter.models import RegisteredModel
 from runtime_svc.checks import unsupported
 from runtime_svc.state.runs import Run
 from runtime_svc.tools import native_tools
-from runtime_svc.tools.function_tools import Invoker
+from runtime_svc.tools.function_tools import ToolInvoker
 
 _GETTERS = {"instructions": "get_system_prompt", "prompt": "get_prompt"}
 # `retry` is not sent, because the Runner does those retries, and each is its own recorded call.
@@ -86,7 +86,7 @@ def tool_spec(tool: Tool) -> ToolSpec:
     if not isinstance(tool, FunctionTool):
         return native_tools.spec_of(tool)
     invoker: object = tool.on_invoke_tool
-    assert isinstance(invoker, Invoker)
+    assert isinstance(invoker, ToolInvoker)
     return invoker.spec
 
 

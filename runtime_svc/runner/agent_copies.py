@@ -1,9 +1,9 @@
 """Makes the copy of an agent that the Runner runs.
 
-Its calls go to the engine, and its callbacks are recorded.
+The copy sends its calls to the engine, and its callbacks are recorded.
 
 The copy's model is a `models.engine_model.EngineModel`, and each of its function tools is invoked through a
-`tools.function_tools.Invoker`. The app's own objects are never changed, since turns share them.
+`tools.function_tools.ToolInvoker`. The app's own objects are never changed, since turns share them.
 """
 
 import copy

@@ -22,7 +22,7 @@ from agentengine_adapter import sdk_internals
 from runtime_svc import turn_errors
 from runtime_svc.state.attempt_context import awaited
 from runtime_svc.state.runs import Run, ToolCallState
-from runtime_svc.tools.function_tools import Invoker
+from runtime_svc.tools.function_tools import ToolInvoker
 
 
 class _Invocation(NamedTuple):
@@ -102,7 +102,7 @@ def invoker_for(run: Run, tool: FunctionTool) -> "AgentInvoker | None":
     return AgentInvoker(run, tool, agent) if agent else None
 
 
-class AgentInvoker(Invoker):
+class AgentInvoker(ToolInvoker):
     """Calls the SDK's own agent tool, whose `Runner.run` comes back to `nested_run`."""
 
     def __init__(self, run: Run, tool: FunctionTool, agent: Agent[Any]) -> None:

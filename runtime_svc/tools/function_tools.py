@@ -32,7 +32,7 @@ _SESSION_LOST = (
 )
 
 
-class Invoker:
+class ToolInvoker:
     """The base of the objects that replace a tool's `on_invoke_tool` for one run.
 
     `spec` describes the tool in model requests. A subclass's `__call__` runs one call of the tool.
@@ -102,7 +102,7 @@ class Invoker:
         return text
 
 
-class PodInvoker(Invoker):
+class PodInvoker(ToolInvoker):
     """Runs a tool in the tool pod: an `@app.tool`, an MCP tool, a `@function_tool` or a `FunctionTool`."""
 
     def __init__(self, run: Run, tool: FunctionTool, **spec_fields: Any) -> None:

@@ -46,7 +46,7 @@ def is_cancellation(error: BaseException) -> bool:
     return isinstance(error, _CANCELLATIONS)
 
 
-class Invocation:
+class TargetInvocation:
     """One call of a target. Each subclass knows one kind of tool or step."""
 
     # Whether `invoke` blocks, and so needs a thread.
@@ -130,7 +130,7 @@ def _invalid_arguments_result(fault: str) -> CallResult:
     return CallResult(error=valid_text(invalid_arguments(fault)), error_type="not_run", never_ran=True)
 
 
-class AppToolInvocation(Invocation):
+class AppToolInvocation(TargetInvocation):
     """Calls an `@app.tool`. The model gets canonical JSON."""
 
     def __init__(
@@ -157,7 +157,7 @@ class AppToolInvocation(Invocation):
         return size_failure(value, self._call.name, *limits) or result_of(value, *limits)
 
 
-class LocalToolInvocation(Invocation):
+class LocalToolInvocation(TargetInvocation):
     """Calls the code of a `ShellTool`, a `LocalShellTool`, an `ApplyPatchTool` or a `CustomTool`."""
 
     def __init__(self, app: LoadedApp, catalog: Catalog, call: messages.CallSpec, tool: LocalTool) -> None:
@@ -226,7 +226,7 @@ def _function_of(tool: LocalTool) -> Any:
     return tool.on_invoke_tool if isinstance(tool, agents.CustomTool) else tool.executor
 
 
-class StepInvocation(Invocation):
+class StepInvocation(TargetInvocation):
     """Calls a `@durable.step`. Its annotation decides its JSON, and its exception is raised in its caller."""
 
     def __init__(self, app: LoadedApp, catalog: Catalog, call: messages.CallSpec, step: Step) -> None:
@@ -261,7 +261,7 @@ class StepInvocation(Invocation):
         return self._errors.report(error, reraised=True)
 
 
-class SdkToolInvocation(Invocation):
+class SdkToolInvocation(TargetInvocation):
     """Calls a `@function_tool` or a hand-built `FunctionTool`. The model gets what it would under the SDK."""
 
     def __init__(self, app: LoadedApp, catalog: Catalog, call: messages.CallSpec, tool: FunctionTool) -> None:
@@ -342,7 +342,7 @@ def invocation_of(
     catalog: Catalog,
     call: messages.CallSpec,
     target: RegisteredTool | FunctionTool | LocalTool | Step,
-) -> Invocation:
+) -> TargetInvocation:
     match target:
         case RegisteredTool():
             return AppToolInvocation(app, catalog, call, target)

@@ -1,6 +1,6 @@
 """A worker process: it imports the app as plain Python would, and runs the calls that its pod sends.
 
-`Worker` receives each `Run` message, and gives the call to a `CallRunner`. Next, that calls the app's
+`Worker` receives each `RunCall` message, and gives the call to a `CallRunner`. Next, that calls the app's
 function through `invocations`. The result goes back to the pod in an `Ended` message, and `tool_calls`
 reports it.
 """
@@ -37,7 +37,7 @@ from toolpod_svc.targets import McpTarget, catalog_of, find_target
 from toolpod_svc.workers import messages
 from toolpod_svc.workers.app_spans import CallSpans
 from toolpod_svc.workers.durable import CallHost, warn_of_runs_in_tools
-from toolpod_svc.workers.invocations import Invocation, invocation_of, is_cancellation
+from toolpod_svc.workers.invocations import TargetInvocation, invocation_of, is_cancellation
 from toolpod_svc.workers.loops import AppLoops, start_thread
 
 if TYPE_CHECKING:
@@ -152,7 +152,7 @@ class Worker:
 
     def _handle(self, message: messages.ToWorker) -> None:
         match message:
-            case messages.Run():
+            case messages.RunCall():
                 self._start(message.id, message.call)
             case messages.Cancel() if runner := self._calls.get(message.id):
                 runner.cancel()
@@ -214,7 +214,7 @@ class CallRunner:
 
     def __init__(
         self,
-        invocation: Invocation,
+        invocation: TargetInvocation,
         context: contextvars.Context,
         loops: AppLoops,
         on_end: Callable[[messages.Outcome], None],

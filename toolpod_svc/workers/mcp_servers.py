@@ -43,7 +43,7 @@ from toolpod_svc.outcomes import CallResult
 from toolpod_svc.targets import McpTarget
 from toolpod_svc.workers import messages
 from toolpod_svc.workers.failures import ErrorFormatter, exception_chain
-from toolpod_svc.workers.invocations import Invocation, SdkToolInvocation
+from toolpod_svc.workers.invocations import SdkToolInvocation, TargetInvocation
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ class SdkMcpClient:
 
     def invocation_of(
         self, app: LoadedApp, catalog: Catalog, call: messages.CallSpec, target: McpTarget
-    ) -> Invocation:
+    ) -> TargetInvocation:
         kind = McpListInvocation if target.tool is None else McpToolInvocation
         return kind(app, catalog, call, target, self)
 
@@ -144,7 +144,7 @@ def _secrets_of(server: MCPServer) -> list[str]:
     return [each for each in parts if len(each) >= SHORTEST_SECRET]
 
 
-class McpListInvocation(Invocation):
+class McpListInvocation(TargetInvocation):
     """Lists a server's tools as a `McpListing`.
 
     They are left out if the runtime already has the same ones.

@@ -55,7 +55,7 @@ class CallSpec(msgspec.Struct):
     shows_span_data: bool = False
 
 
-class Run(_Message):
+class RunCall(_Message):
     """Starts a call. Later messages about the call refer to it by `id`."""
 
     id: int
@@ -134,7 +134,7 @@ class MemoryAnswer(_Message):
     error: str = ""
 
 
-ToWorker = LoadApp | Run | Cancel | TimeOut | MemoryAnswer
+ToWorker = LoadApp | RunCall | Cancel | TimeOut | MemoryAnswer
 FromWorker = AppLoaded | Started | Emitted | TimedOut | Ended | UseMemory
 
 to_worker = msgspec.json.Decoder[ToWorker](ToWorker)

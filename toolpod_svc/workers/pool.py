@@ -1,7 +1,7 @@
 """The pod's side of the workers: it chooses one for each call, sends the call, and waits for the result.
 
 `tool_calls` starts a `WorkerCallHandle`, which gets a `WorkerProcess` from the `WorkerPool` and sends it a
-`Run` message. Next, `main` receives that message in the worker.
+`RunCall` message. Next, `main` receives that message in the worker.
 """
 
 import asyncio
@@ -91,7 +91,7 @@ class WorkerProcess:
     def run(self, call: messages.CallSpec, progress: ProgressQueue) -> SentCall:
         sent = SentCall(next(self._ids), progress)
         self._calls[sent.id] = sent
-        self._send(messages.Run(sent.id, call))
+        self._send(messages.RunCall(sent.id, call))
         check = asyncio.get_running_loop().call_later(_STUCK_SECONDS, self._check_started, sent)
         sent.outcome.add_done_callback(lambda _: check.cancel())
         return sent

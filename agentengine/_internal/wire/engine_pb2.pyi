@@ -173,7 +173,7 @@ class MemoryResponse(_message.Message):
     ERROR_CODE_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     answer: _builtins.bytes
-    """JSON: an `Answer`, unless the request was rejected."""
+    """JSON: a `MemoryReply`, unless the request was rejected."""
     error_code: _builtins.str
     error: _builtins.str
     def __init__(

@@ -818,7 +818,7 @@ class Outcome(_message.Message):
     output: _builtins.bytes
     """A response's items, a tool's text, or the JSON of a step's result, an answer or a value."""
     result: _builtins.bytes
-    """JSON: a `Result`."""
+    """JSON: a `ResultDetails`."""
     error: _builtins.str
     """The error's text for the operator, or the message of an error that is raised in the code."""
     raw_usage: _builtins.str

@@ -344,7 +344,7 @@ class RunModelResponse(_message.Message):
     model: _builtins.str
     """In the last message: the model's name."""
     raised: _builtins.bytes
-    """With a failure that the app's code may catch, as JSON: the `Raised` that the SDK would raise."""
+    """With a failure that the app's code may catch, as JSON: the `RaisedError` that the SDK would raise."""
     keeps_input: _builtins.bool
     """In the last message: whether the pod has cached the input for the next call."""
     @_builtins.property
@@ -878,7 +878,7 @@ class ToolOutcome(_message.Message):
     never_ran: _builtins.bool
     """Whether the function was never called, because its arguments are invalid."""
     result: _builtins.bytes
-    """JSON: a `Result`."""
+    """JSON: a `ResultDetails`."""
     size: _builtins.int
     """How many bytes the model, or the caller of a step, is given."""
     def __init__(

@@ -107,30 +107,30 @@ class EditValidator:
         if not execution.policies:
             return matches
         rules = await rules_of(self._db, execution)
-        response_screening = Screener(rules.llm_output, self._settings)
-        input_screening = Screener(rules.tool_input, self._settings, call.name)
+        response_screener = Screener(rules.llm_output, self._settings)
+        input_screener = Screener(rules.tool_input, self._settings, call.name)
         try:
             if rules.llm_output:
                 stopping_actions = ("block", "require_review")
-                await response_screening.run(
-                    len(edited), lambda: response_screening.text(edited.decode(), stopping_actions), matches
+                await response_screener.run(
+                    len(edited), lambda: response_screener.text(edited.decode(), stopping_actions), matches
                 )
             is_changed = (
                 bool(rules.tool_input)
                 and call.is_tool_call
-                and await input_screening.run(len(edited), lambda: input_screening.arguments(edited), matches)
+                and await input_screener.run(len(edited), lambda: input_screener.arguments(edited), matches)
                 != edited
             )
         except TurnError as error:
             blockers = [
-                *response_screening.matched_guardrails("block"),
-                *input_screening.matched_guardrails("block"),
+                *response_screener.matched_guardrails("block"),
+                *input_screener.matched_guardrails("block"),
             ]
             cause = f"The project's guardrail {blockers[0].name!r} blocks these args." if blockers else error
             raise InvalidEdit(f"{cause} Change them, or reject the call.") from None
         if objections := [
-            *response_screening.matched_guardrails("require_review"),
-            *(input_screening.matched_guardrails("modify") if is_changed else ()),
+            *response_screener.matched_guardrails("require_review"),
+            *(input_screener.matched_guardrails("modify") if is_changed else ()),
         ]:
             raise InvalidEdit(
                 f"The project's guardrail {objections[0].name!r} would not let these args pass as they are. "

@@ -32,20 +32,20 @@ class Interrupts:
     async def list(self, request: api.ListInterruptsRequest, caller: Caller) -> api.ListInterruptsResponse:
         if request.status not in ("", "open", "answered"):
             raise invalid(f"status is {request.status[:40]!r}. Use open or answered.")
-        selection, size = _filter(request, caller), paging.page_size(request.limit)
+        interrupt_filter, size = _filter(request, caller), paging.page_size(request.limit)
         read_page = self._answered_page if request.status == "answered" else self._open_page
-        return await read_page(selection, request.page_token, size)
+        return await read_page(interrupt_filter, request.page_token, size)
 
     async def _open_page(
-        self, selection: interrupts.InterruptFilter, token: str, size: int
+        self, interrupt_filter: interrupts.InterruptFilter, token: str, size: int
     ) -> api.ListInterruptsResponse:
         shape = tuple[paging.Time, paging.Id, paging.Count]
         start = paging.decode_token(token, shape) if token else (0, "", 0)
-        waits = await interrupts.pending(self._db, selection, start, size + 1)
-        total = await interrupts.count_pending(self._db, selection)
+        waits = await interrupts.pending(self._db, interrupt_filter, start, size + 1)
+        total = await interrupts.count_pending(self._db, interrupt_filter)
         # The store's count includes the pending waits of turns that are running or due to wake. Only those
         # may be unanswerable, so they are checked here.
-        awake = await interrupts.pending_in_awake_turns(self._db, selection)
+        awake = await interrupts.pending_in_awake_turns(self._db, interrupt_filter)
         executions = await reads.execution_outlines(
             self._db, {each.execution_id for each in (*waits, *awake)}
         )
@@ -83,10 +83,10 @@ class Interrupts:
         return view
 
     async def _answered_page(
-        self, selection: interrupts.InterruptFilter, token: str, size: int
+        self, interrupt_filter: interrupts.InterruptFilter, token: str, size: int
     ) -> api.ListInterruptsResponse:
         start = paging.decode_token(token, tuple[paging.Time, paging.Id, str]) if token else None
-        answers = await interrupts.answered(self._db, selection, start, size + 1)
+        answers = await interrupts.answered(self._db, interrupt_filter, start, size + 1)
         executions = await reads.execution_outlines(self._db, {each.execution_id for each in answers})
         calls = await interrupts.activity_outlines(self._db, list(map(_subject_key, answers)))
         entries = (
