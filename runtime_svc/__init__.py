@@ -10,4 +10,5 @@ One tool call passes through these modules:
 6. `scheduling.scheduler` sends the request. The engine answers from the journal, or has a tool pod run it.
 7. The scheduler delivers the outcome once the code is idle, and `tools.function_tools` gives the Runner the
    tool's result.
+8. When the Runner returns, `attempts.attempt` sends the engine a `Commit` with the turn's answer.
 """

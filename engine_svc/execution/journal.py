@@ -1,7 +1,7 @@
 """The owner's in-memory copy of an execution, and the writes that change it.
 
 A change shows in this copy once it is durable, unless its write is deferred. `Journal.record` is the last
-stop of every activity: it gives the outcome its sequence, and passes it to the attempt that awaits it.
+step of every activity: it gives the outcome its sequence, and passes it to the attempt that awaits it.
 """
 
 import asyncio

@@ -1,4 +1,7 @@
-"""Starts a turn, queues one, or resumes one. Every turn begins here."""
+"""Starts a turn, queues one, or resumes one. Every turn begins here.
+
+`Owner.take_ownership` in `execution.owner` is next: it makes the write, and starts the turn's executor.
+"""
 
 import functools
 from collections.abc import Callable

@@ -31,7 +31,10 @@ def should_wait(
 
 
 class Turns:
-    """Joins the two halves of a request: the write that sets a turn running, and the wait for it."""
+    """Joins the two halves of a request: the write that sets a turn running, and the wait for it.
+
+    `Invoker` or `ExecutionControl` makes the write, and `Subscription` waits.
+    """
 
     def __init__(
         self, db: Database, invoker: Invoker, control: ExecutionControl, subscription: Subscription
