@@ -1,12 +1,16 @@
 import contextlib
 
 import pytest
+import trustme
 
 pytest.register_assert_rewrite("tests.support", "tests.scenarios.durable")
 
 from engine_svc.store import open_database  # noqa: E402
 from tests.support.postgres import Postgres, shared_server  # noqa: E402
 from tests.support.stack import Stack  # noqa: E402
+
+# The markers of the tests that may call a server with a public certificate.
+_REAL_PROVIDERS = ("openai", "real_model")
 
 
 def pytest_addoption(parser):
@@ -53,6 +57,19 @@ def _chosen_store(request):
         Stack.server = request.getfixturevalue("postgres")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _trust_no_public_authority(request, tmp_path_factory):
+    """Give HTTP clients one certificate to parse, since a system's whole bundle takes longer than most tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not any(
+            item.get_closest_marker(name) for item in request.session.items for name in _REAL_PROVIDERS
+        ):
+            path = tmp_path_factory.mktemp("trust") / "ca.pem"
+            trustme.CA().cert_pem.write_to_path(path)
+            patch.setenv("SSL_CERT_FILE", str(path))
+        yield
+
+
 @pytest.fixture
 def store_url(tmp_path):
     """A new store, of the kind that `--store` chose."""
@@ -91,7 +108,7 @@ def stack(shared_stack):
 
 
 @pytest.fixture
-def impatient_stack(shared_stack):
+def short_lease_stack(shared_stack):
     """The services with short leases, for tests that kill or freeze them."""
     return shared_stack(lease_seconds=2, stuck_seconds=3, keepalive_seconds=0.2)
 

@@ -87,7 +87,7 @@ async def test_a_service_finds_pods_soon_after_a_long_time_with_none(names, port
 
 @pytest.mark.parametrize("kind", [Client, AsyncClient])
 async def test_a_client_finds_engines_soon_after_a_long_time_with_none(names, port, kind, monkeypatch):
-    monkeypatch.setattr(_transport, "_LONGEST_PAUSE", 0.1)
+    monkeypatch.setattr(_transport, "_MAX_DELAY", 0.1)
 
     async def run(method):
         return await (method() if kind is AsyncClient else asyncio.to_thread(method))

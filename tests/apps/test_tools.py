@@ -122,8 +122,8 @@ def test_a_cancel_is_not_shown_to_the_model_as_a_failure(stack):
     assert (stack.settled(turn["execution_id"])["status"], len(stack.requests)) == ("cancelled", 1)
 
 
-def test_a_lost_pod_is_not_shown_to_the_model_and_a_rerun_has_the_same_key(impatient_stack):
-    stack = impatient_stack
+def test_a_lost_pod_is_not_shown_to_the_model_and_a_rerun_has_the_same_key(short_lease_stack):
+    stack = short_lease_stack
     stack.script(Call("charge", {"gate": "g"}), "never asked", when="once")
     stack.script(Call("hold", {"gate": "g"}), "done", when="again")
     once, again = stack.invoke("once", wait=False), stack.invoke("again", wait=False)

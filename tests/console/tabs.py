@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 TIMEOUT_MS = 30_000
-SHORT_LEASES = "impatient_stack"
+SHORT_LEASES = "short_lease_stack"
 
 
 class Tab:

@@ -14,8 +14,8 @@ from tests.support.stack import kinds, outputs, text_of, until
 
 
 @pytest.fixture
-def stack(impatient_stack):
-    return impatient_stack
+def stack(short_lease_stack):
+    return short_lease_stack
 
 
 @pytest.fixture

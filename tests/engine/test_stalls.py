@@ -17,8 +17,8 @@ from tests.support.stack import kinds, text_of, until
 from tests.support.tools import block_until_open
 
 
-def test_a_runtime_whose_event_loop_is_stuck_counts_as_lost(impatient_stack):
-    stack = impatient_stack
+def test_a_runtime_whose_event_loop_is_stuck_counts_as_lost(short_lease_stack):
+    stack = short_lease_stack
     # The entrypoint runs on the loop, and gRPC's own threads go on answering pings.
     stack.deploy(lambda kit: block_until_open("loop") or Agent(name="desk", model=kit.model))
     stack.script("Done.")
@@ -47,8 +47,8 @@ def test_an_error_that_is_no_exception_does_not_leave_the_turn_running(stack):
     until(lambda: any("Unforeseen" in line for line in stack.logs["runtime"]))
 
 
-def test_a_model_call_starts_over_when_its_pod_freezes(impatient_stack):
-    stack = impatient_stack
+def test_a_model_call_starts_over_when_its_pod_freezes(short_lease_stack):
+    stack = short_lease_stack
     stack.script(Reply("Hel", Pause()), "Hi")
     stream = stack.stream()
     stream.read_text("Hel")
@@ -119,8 +119,8 @@ def test_a_model_call_whose_pod_keeps_being_lost_is_tried_five_times(stack, pod_
     assert stack.retry(stream.execution_id)["response"] == "At last."
 
 
-def test_a_quiet_stream_carries_keep_alive_comments(impatient_stack):
-    stack = impatient_stack
+def test_a_quiet_stream_carries_keep_alive_comments(short_lease_stack):
+    stack = short_lease_stack
     stack.script(Call("hold", {"gate": "a"}), "Done.")
     stream = stack.stream()
     stream.read_until(lambda s: s.comments >= 2)

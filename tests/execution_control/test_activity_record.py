@@ -80,8 +80,8 @@ def test_the_last_try_begins_after_the_wait_before_it(stack):
     assert model["started_at"] == model["earlier_tries"][0]["started_at"]
 
 
-def test_a_try_that_is_lost_with_its_engine_or_its_pod_stays(impatient_stack):
-    stack, pause = impatient_stack, Pause()
+def test_a_try_that_is_lost_with_its_engine_or_its_pod_stays(short_lease_stack):
+    stack, pause = short_lease_stack, Pause()
     stack.script(Reply(pause), Call("hold", {"gate": "a"}), "Done.")
     turn = stack.invoke(wait=False)
     pause.wait_reached()

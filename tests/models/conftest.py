@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-import trustme
 from agents import Agent, Model, ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
 from agents.models import _openai_shared, openai_provider
 from openai import AsyncOpenAI
@@ -34,20 +33,6 @@ def delegating(name, client):
         get_response, stream_response = inner.get_response, inner.stream_response
 
     return Delegating()
-
-
-@pytest.fixture(scope="session")
-def one_authority(tmp_path_factory):
-    path = tmp_path_factory.mktemp("trust") / "ca.pem"
-    trustme.CA().cert_pem.write_to_path(path)
-    return path
-
-
-@pytest.fixture(autouse=True)
-def _trust_no_public_authority(request, monkeypatch, one_authority):
-    """Each new HTTP client parses SSL_CERT_FILE, and a system's whole bundle takes longer than most tests."""
-    if not request.node.get_closest_marker("openai"):
-        monkeypatch.setenv("SSL_CERT_FILE", str(one_authority))
 
 
 @pytest.fixture(scope="package")

@@ -18,8 +18,8 @@ counted_or_not = pytest.mark.parametrize("headers", [{}, NO_COUNT], ids=["counte
 
 
 @pytest.fixture
-def stack(impatient_stack):
-    return impatient_stack
+def stack(short_lease_stack):
+    return short_lease_stack
 
 
 @pytest.fixture

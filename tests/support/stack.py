@@ -29,10 +29,12 @@ TOOL_FAILURE = "An error occurred while running the tool."
 
 def until(condition, timeout=60):
     """Wait for a condition to give something true, and return that."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < timeout, "the condition never held"
+        # A long wait polls less often, since each poll may be a request.
+        time.sleep(min(0.01 + waited / 50, 0.05))
     return value
 
 
