@@ -1,14 +1,24 @@
 # Each target makes .venv first, so it needs only make and Python 3.11 or later.
 PYTHON ?= python3
-# More than 2 cores can keep busy, since many tests wait for a lease. 0 runs them in one process.
-WORKERS ?= 3
+# The number of test processes. It is above the number of cores, since many tests wait. 0 runs them in pytest's own.
+WORKERS ?= 4
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --compile -c constraints.txt
 
-.PHONY: demo test check faults bench embeddings libraries clients
+.PHONY: demo quick test check faults bench embeddings libraries clients
 
 demo: .venv/installed
 	@$(BIN)/python scripts/demo.py
+
+# The main paths of the three services, the public surface and the manual's links, in under a minute.
+QUICK := tests/scenarios/test_scenarios.py tests/plain/test_replay.py tests/workflows/test_entrypoints.py \
+	tests/engine/test_turns.py tests/engine/test_api.py tests/graphs/test_approvals.py tests/protocols/test_chat.py \
+	tests/policies/test_guardrails.py tests/client/test_operations.py tests/cli/test_invoke.py tests/store/test_writes.py \
+	tests/promises/test_surface.py tests/test_manifest.py tests/test_links.py
+
+quick: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --quiet $(QUICK)
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
@@ -19,7 +29,7 @@ check: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/mypy scripts/demo.py benchmarks
 	$(BIN)/lint-imports
-	$(BIN)/python scripts/check-cycles
+	$(BIN)/python scripts/check_cycles.py
 	$(BIN)/buf lint
 	for protos in tests/promises/releases/*/protos.binpb; do $(BIN)/buf breaking --against $$protos || exit; done
 	scripts/check-stubs

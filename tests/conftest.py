@@ -59,7 +59,7 @@ def _chosen_store(request):
 
 @pytest.fixture(scope="session", autouse=True)
 def _trust_no_public_authority(request, tmp_path_factory):
-    """Give HTTP clients one certificate to parse, since a system's whole bundle takes longer than most tests."""
+    """Give HTTP clients one certificate, since parsing the usual bundle takes longer than most tests."""
     with pytest.MonkeyPatch.context() as patch:
         if not any(
             item.get_closest_marker(name) for item in request.session.items for name in _REAL_PROVIDERS

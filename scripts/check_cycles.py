@@ -1,4 +1,3 @@
-#!/usr/bin/env python
 """Fails if our modules import each other in a cycle, even inside a function or under TYPE_CHECKING.
 
 import-linter's `acyclic_siblings` does not do this job. It treats a folder as one module, and it misses a
