@@ -43,7 +43,14 @@ def file_type(filename: str, data: bytes) -> str:
         return known
     if b"\0" not in data[:8192]:
         return "text/plain"
-    return mimetypes.guess_type(f"file{suffix}")[0] or "application/octet-stream"
+    return type_by_name(filename)
+
+
+def type_by_name(filename: str) -> str:
+    """Return the media type that a file's suffix stands for."""
+    # Only the suffix is passed, since `guess_type` would take a name such as `data:...` for a URL.
+    suffix = PurePath(filename).suffix.lower()
+    return mimetypes.guess_type(f"file{suffix}")[0] or _DOCUMENT_TYPES.get(suffix, "application/octet-stream")
 
 
 def data_url(media_type: str, data: bytes) -> str:

@@ -1,6 +1,7 @@
 """Tools that the provider runs: their items and files, and when a call that offers one is sent again."""
 
 import base64
+import mimetypes
 import socket
 
 import pytest
@@ -183,6 +184,18 @@ async def test_cited_files_are_fetched_as_far_as_they_fit(provider, models):
     assert "'large.png'" in too_large and "larger than" in too_large
     assert "'gone.txt'" in gone and "404" in gone
     assert texts(output) == ["Done."]
+
+
+async def test_a_cited_spreadsheet_has_its_type_where_the_system_lists_none(provider, models, monkeypatch):
+    # Python's own table is all that a slim container image has.
+    monkeypatch.setattr(mimetypes, "guess_type", mimetypes.MimeTypes().guess_type)
+    cited = Citation(data=b"PK", filename="Sales.XLSX", file_id="sales")
+    provider.script(Reply(Hosted("code_interpreter_call"), "Done.", cited))
+
+    output = (await outcome(models, CODING, max_file_bytes=500)).output
+
+    media_type = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+    assert dict(output.files) == {"sales": f"data:{media_type};base64,UEs="}
 
 
 async def test_an_error_does_not_quote_a_hosted_servers_token(provider, pod, responses_model):

@@ -2,13 +2,12 @@
 
 import asyncio
 import base64
-import mimetypes
 from collections.abc import Callable
-from pathlib import PurePosixPath
 
 from agents import ModelSettings
 from openai import AsyncOpenAI
 
+from agentengine._internal import media
 from agentengine._internal.items import Item
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from toolpod_svc.models import failures
@@ -62,9 +61,8 @@ async def _data_url(
     """Download a cited file as a data URL of at most `max_bytes`."""
     if client is None:
         raise ProviderError("Only the SDK's OpenAI models have a client that can fetch it.")
-    # Only the suffix is passed, since `guess_type` would take a name such as `data:...` for a URL.
-    media_type, _ = mimetypes.guess_type("file" + PurePosixPath(citation.get("filename") or "").suffix)
-    start, content = f"data:{media_type or 'application/octet-stream'};base64,", bytearray()
+    media_type = media.type_by_name(citation.get("filename") or "")
+    start, content = f"data:{media_type};base64,", bytearray()
     room = (max_bytes - len(start)) // 4 * 3
     async with client.containers.files.content.with_streaming_response.retrieve(
         citation["file_id"],
