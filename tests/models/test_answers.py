@@ -316,6 +316,13 @@ async def test_split_characters_are_joined_and_lone_halves_replaced(provider, ca
     assert calls(output)[0][2] == '{"q": "\ufffd"}'
 
 
+async def test_a_spoken_answer_fails_the_call_as_in_the_sdk(provider, chat):
+    provider.script(RawEvents(chunk(audio={"id": "a", "data": "AA==", "transcript": "Hi"}), chunk("stop")))
+
+    assert "Audio is not supported" in await failure(chat)
+    assert len(provider.requests) == 1
+
+
 @pytest.mark.parametrize("event", ['{"reasoning": "private thought', '["private thought"]'])
 async def test_a_malformed_event_fails_the_call_unquoted(provider, register, api, client, event):
     provider.script(RawEvents(event))

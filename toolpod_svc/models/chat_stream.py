@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from agentengine._internal.items import Item
 from toolpod_svc.models import output, sdk_private
 from toolpod_svc.models.chat_calls import ToolCallAssembler
-from toolpod_svc.models.failures import from_error_body
+from toolpod_svc.models.failures import ProviderError, from_error_body
 from toolpod_svc.models.output import Json
 from toolpod_svc.models.try_state import TryState
 
@@ -44,6 +44,8 @@ class ChatReader:
         return False
 
     def _read(self, delta: Json, logprobs: Json) -> None:
+        if delta.get("audio"):
+            raise ProviderError("Audio is not supported. Remove it from modalities in the model settings.")
         self._has_reasoning = self._has_reasoning or any(map(delta.get, _REASONING_FIELDS))
         if text := delta.get("content"):
             # As a list of parts, it may hold reasoning too.
