@@ -59,6 +59,8 @@ async def test_there_are_three_tries_whatever_the_client_would_do(provider, call
     ("fail", "code", "words"),
     [
         (Fail(400, "Missing a thought_signature."), "llm_invocation_failed", "Missing a thought_signature."),
+        (Fail(400, "Container is expired."), "llm_invocation_failed", "Start a new session"),
+        (Fail(404, "Container has expired."), "llm_invocation_failed", "Start a new session"),
         (Fail(404, "No such model."), "llm_invocation_failed", "No such model."),
         (Fail(401, "Wrong key."), "llm_credential_rejected", "Wrong key."),
         (Fail(403, "Not allowed."), "llm_credential_rejected", "Not allowed."),

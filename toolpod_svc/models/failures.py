@@ -41,6 +41,7 @@ _FOREIGN_REASONING = re.compile(
     r"invalid_encrypted_content|invalid .?signature.? in|thought signature is not", re.I
 )
 _NOT_STORED = re.compile(r"not persisted when .?store")
+_EXPIRED_CONTAINER = re.compile(r"container (is|has) expired", re.I)
 # Finds the wait in a message, since an error in a stream has no headers, and some providers send none.
 _RETRY_AFTER = re.compile(r"(?:try again|retry) (?:in|after) ((?:\d{1,9}(?:\.\d+)? ?[a-z]+){1,3})", re.I)
 _DURATION = re.compile(r"([\d.]+) ?(ms|milli|h|m|s)")
@@ -214,6 +215,8 @@ def _advice(failure: ProviderError, keeps_reasoning: bool) -> str:
         )
     if _NOT_STORED.search(failure.details):
         return "Set store=True in the agent's model_settings, and start a new session."
+    if _EXPIRED_CONTAINER.search(failure.details):
+        return "An expired container cannot be restored. Start a new session, with a new container."
     return f"The provider asks for a wait of {failure.retry_after:.0f} s." if failure.retry_after else ""
 
 
