@@ -66,6 +66,11 @@ def text(words):
         ([text('{"count": 2, "more": 1}')], {"count": 2}, '{"count": 2, "more": 1}\n{"count":2}'),
         ([text("Found."), text('{ "count": 2 }')], {"count": 2}, 'Found.\n{"count":2}'),
         ([text("Emma"), text('{"id": 1}')], {"result": ["Emma", {"id": 1}]}, '{"result":["Emma",{"id":1}]}'),
+        (
+            [types.ResourceLink(name="Emma", uri="book://emma", description="The first edition")],
+            None,
+            "Emma: book://emma (The first edition)",
+        ),
         ([], {"id": 2**63 - 1}, '{"id":9223372036854775807}'),
         (
             [text("The cover:"), types.ImageContent(data="AA==", mime_type="image/png"), text("It is blue.")],

@@ -170,8 +170,8 @@ def _text_of(part: types.ContentBlock) -> str:
             return text
         case types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
             return text
-        case types.ResourceLink(name=name, uri=uri):
-            return f"{name}: {uri}"
+        case types.ResourceLink(name=name, uri=uri, description=description):
+            return f"{name}: {uri} ({description})" if description else f"{name}: {uri}"
         case types.EmbeddedResource(resource=resource):
             return placeholder_for(f"the file {resource.uri}")
     return placeholder_for("an image" if part.type == "image" else "audio")
