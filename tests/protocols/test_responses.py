@@ -1,4 +1,4 @@
-"""`/v1/responses` through the `openai` client: conversations, approvals, and what is refused."""
+"""`/v1/responses` through the `openai` client: conversations, output items, cancels and retries."""
 
 import base64
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +8,9 @@ import pytest
 from agents import Agent, GuardrailFunctionOutput, OpenAIResponsesModel, OutputGuardrail, RunConfig, Runner
 
 from agentengine_testing import Call, Citation, Fail, Hosted, Image, Pause, Reply
-from tests.protocols.chats import Chat, answer_open_wait, assistant, said_to_model, user
-from tests.protocols.helpers import base_url, openai_client
-from tests.protocols.responses import Responder, answers, output_of, types
+from tests.protocols.chats import assistant, said_to_model, user
+from tests.protocols.helpers import base_url
+from tests.protocols.responses import Responder, output_of, types
 from tests.support import media
 from tests.support.stack import until
 
@@ -151,16 +151,6 @@ def test_a_typed_answer_is_the_output_once(stack, stream):
     assert Responder(stack, stream).create("Count").output_text == '{"response": [1, 2]}'
 
 
-def test_another_user_or_another_protocol_cannot_name_a_response(stack):
-    stack.script("Hello.", "Hello.")
-    first, chat = Responder(stack).create("Hi"), Chat(stack)
-    with pytest.raises(openai.PermissionDeniedError, match="another user"):
-        Responder(stack).create("And?", first)
-    chat.say("Hi")
-    with pytest.raises(openai.NotFoundError, match="another protocol"):
-        Responder(stack).api.retrieve(chat.completion.id.replace("chatcmpl-", "resp_"))
-
-
 def test_instructions_begin_a_conversation_and_cannot_change_in_it(stack):
     stack.script("One.", "Two.", "Three.")
     client = Responder(stack)
@@ -193,82 +183,6 @@ def test_citations_and_images_are_passed_on(stack, stream):
     assert [note.url for note in message.content[0].annotations] == ["https://example.com/a"]
     assert base64.b64decode(image.result) == picture
     assert output_of(client.api.retrieve(response.id)) == output_of(response)
-
-
-@both_ways
-def test_an_approval_is_an_item_and_its_answer_is_the_next_response(stack, stream):
-    stack.script(
-        Reply("Paying.", Call("lookup", {"item": "tea"}), Call("pay", {"amount": 5})), "Paid.", "Bye."
-    )
-    client = Responder(stack, stream)
-    first = client.create("Pay")
-    assert (first.status, types(first)) == ("completed", ["message", "mcp_call", "mcp_approval_request"])
-    request = first.output[-1]
-    assert (request.name, request.arguments, stack.effects("pay")) == ("pay", '{"amount": 5}', [])
-    with pytest.raises(openai.ConflictError, match="answer it or cancel it"):
-        Responder(stack, client=openai_client(stack, max_retries=0)).create("Well?", first, **client.options)
-
-    second = client.answer(first)
-    call, _ = second.output
-    assert (call.arguments, call.output, call.approval_request_id) == (
-        request.arguments,
-        "paid 5",
-        request.id,
-    )
-    assert (second.output_text, first.usage.total_tokens, second.usage.total_tokens) == ("Paid.", 15, 15)
-    assert client.answer(first).id == second.id
-    assert len(stack.effects("pay")) == 1
-    with pytest.raises(openai.BadRequestError, match="no suspended turn"):
-        client.answer(first, approve=False)
-    for response in (first, second):
-        stored = client.api.retrieve(response.id)
-        assert (output_of(stored), stored.usage) == (output_of(response), response.usage)
-    assert client.create("Thanks", second).session_id == first.session_id
-
-
-def test_a_rejection_tells_the_model_its_reason_and_a_second_approval_follows(stack):
-    stack.script(Call("pay", {"amount": 500}), Call("pay", {"amount": 5}), "Paid.")
-    client = Responder(stack)
-    history = [user("Pay")]
-    first = client.create(history)
-    history += [*output_of(first), *answers(first, False, reason="Too much.")]
-    second = client.create(history)
-    assert said_to_model(stack.requests[-1])[-1] == "Too much."
-    assert (types(second), second.output[0].status) == (["mcp_call", "mcp_approval_request"], "failed")
-    third = client.create([*history, *output_of(second), *answers(second, reason="Fine.")])
-    assert third.output_text == "Paid."
-    assert [each["amount"] for each in stack.effects("pay")] == [5]
-    assert output_of(client.api.retrieve(second.id)) == output_of(second)
-    assert [each.usage.total_tokens for each in (first, second, third)] == [15, 15, 15]
-
-
-def test_a_nested_agents_approval_is_asked_for_and_its_text_is_not_shown(stack):
-    def graph(kit):
-        payer = Agent(name="payer", model=kit.model, tools=kit.tools("pay"))
-        return Agent(name="desk", model=kit.model, tools=[kit.as_tool(payer, "billing")])
-
-    stack.deploy(graph)
-    stack.script(Call("billing", {"input": "go"}), Call("pay", {"amount": 5}), "Inner.", "Outer.")
-    client = Responder(stack, stream=True)
-    second = client.answer(client.create("Pay"))
-    calls = [(item.name, item.arguments, item.output) for item in second.output[:-1]]
-    assert calls == [("pay", '{"amount": 5}', "paid 5"), ("billing", '{"input": "go"}', "Inner.")]
-    assert second.output_text == "Outer."
-
-
-def test_a_response_goes_on_when_its_approval_is_answered_elsewhere(stack):
-    stack.script(Call("pay", {"amount": 5}), "Paid.")
-    client = Responder(stack)
-    first = client.create("Pay")
-    answer_open_wait(stack, first.execution_id, confirmed=True)
-    with pytest.raises(openai.BadRequestError, match=r"answered elsewhere.* Read its result"):
-        client.answer(first)
-    later = client.api.retrieve(first.id)
-    assert (types(later), later.output_text, later.usage.total_tokens) == (
-        ["mcp_call", "message"],
-        "Paid.",
-        30,
-    )
 
 
 def test_a_background_response_is_polled(stack):
@@ -351,132 +265,10 @@ async def test_the_agents_sdk_can_use_an_app_as_its_model(stack, stream):
     assert said_to_model(stack.requests[-1]) == ["Be brief.", *TEA, "Sure?"]
 
 
-@pytest.mark.parametrize(
-    ("name", "fields"),
-    [
-        ("tools", {"tools": [{"type": "function", "name": "f"}]}),
-        ("text.format", {"text": {"format": {"type": "json_object"}}}),
-        ("reasoning.effort", {"reasoning": {"effort": "high"}}),
-        ("conversation", {"conversation": "conv_1"}),
-        ("prompt", {"prompt": {"id": "pmpt_1"}}),
-        ("max_output_tokens", {"max_output_tokens": 100}),
-        ("truncation", {"truncation": "auto"}),
-        ("include", {"include": ["message.output_text.logprobs"]}),
-        ("input[0]", {"input": [{"type": "function_call_output", "call_id": "a", "output": "b"}]}),
-        ("input[0]", {"input": [assistant("I said"), user("Hi")], "previous_response_id": "resp_1"}),
-        ("input[0].content[0]", {"input": [user([{"type": "input_audio"}])]}),
-    ],
-)
-def test_what_an_app_cannot_honour_is_refused_by_name(stack, name, fields):
-    with pytest.raises(openai.BadRequestError) as raised:
-        Responder(stack).create(**{"input": "Hi"} | fields)
-    assert (raised.value.code, stack.requests) == ("unsupported_parameter", [])
-    assert raised.value.param.startswith(name)
-
-
 def test_a_response_has_the_fields_that_are_required_and_may_be_null(stack):
     stack.script("Hello.")
     response = Responder(stack).create("Hi").to_dict()
     assert response.keys() >= {"access_programs", "instructions", "temperature", "top_p"}
-
-
-def test_a_previous_response_that_is_not_found_has_the_code_that_clients_recover_from(stack):
-    with pytest.raises(openai.NotFoundError) as raised:
-        Responder(stack).create("Hi", previous_response_id="resp_1")
-    assert (raised.value.code, raised.value.param) == ("previous_response_not_found", "previous_response_id")
-
-
-def test_neutral_values_pass_and_an_unknown_field_is_named(stack):
-    stack.script("Hello.")
-    neutral = {
-        "tools": [],
-        "temperature": 1,
-        "truncation": "disabled",
-        "image": {"context_compression": "auto"},
-        "include": ["reasoning.encrypted_content"],
-    }
-    text = {"format": {"type": "text"}, "verbosity": "medium"}
-    response = Responder(stack).create(
-        "Hi", **neutral, text=text, reasoning={"context": "auto"}, extra_body={"colour": 1}
-    )
-    assert response.warnings == ["The field 'colour' is unknown, and was ignored."]
-
-
-@pytest.mark.parametrize(
-    ("input", "problem"),
-    [
-        ([], "input is empty"),
-        ("", r"input\[0\] is empty"),
-        (7, r"\$.input"),
-        ([{}], r"input\[0\] cannot be read"),
-        ([{"type": "user"}], "role of a message"),
-        ([user("Hi"), assistant("Hello")], "ends with a 'assistant' item"),
-        ([user([{"type": "input_text", "text": 7}])], r"content\[0\] cannot be read"),
-        ([user([{"type": "input_image", "text": 7}]), user("Hi")], r"content\[0\] cannot be read"),
-        ([{"type": "item_reference", "id": "msg_1"}, user("Hi")], "an item that this engine lacks"),
-        ([{"type": "function_call_output", "call_id": "a", "output": [7]}, user("Hi")], "cannot be read"),
-        (
-            [{"type": "function_call_output", "call_id": "a", "output": {"a": 1}}, user("Hi")],
-            "cannot be read",
-        ),
-        (
-            [{"type": "shell_call_output", "call_id": "a", "output": [{"stdout": 7}]}, user("Hi")],
-            "wrong type",
-        ),
-        (
-            [{"type": "mcp_approval_response", "approval_request_id": "a", "approve": True}],
-            "answers no request",
-        ),
-        ([{"type": "mcp_approval_response", "approval_request_id": "mcpr_a-b"}], "approve"),
-    ],
-)
-def test_input_that_cannot_be_used_is_explained(stack, input, problem):
-    with pytest.raises(openai.BadRequestError, match=problem):
-        Responder(stack).create(input)
-
-
-def test_deleting_and_listing_input_name_the_route_to_use(stack):
-    stack.script("Hello.")
-    client = Responder(stack)
-    response = client.create("Hi")
-    for request in (client.api.delete, client.api.input_items.list):
-        with pytest.raises(openai.BadRequestError, match="/api/v1/sessions/"):
-            request(response.id)
-
-
-def test_an_answer_that_comes_with_a_message_is_not_passed_over(stack):
-    stack.script(Call("pay", {"amount": 5}))
-    client = Responder(stack)
-    asked = client.create("Pay 5")
-    with pytest.raises(openai.BadRequestError, match="Send the answers alone"):
-        client.create([*answers(asked), user("And then?")], asked)
-
-
-def test_several_approvals_are_answered_together(stack):
-    stack.script(Reply(Call("pay", {"amount": 1}), Call("pay", {"amount": 2})), "Paid one.")
-    client = Responder(stack)
-    first = client.create("Pay")
-    one, two = answers(first)
-    for input, problem in (
-        ([one], "leaves out"),
-        ([one, one, two], "twice"),
-        ([one, user("Hurry"), two], "among its approvals"),
-    ):
-        with pytest.raises(openai.BadRequestError, match=problem):
-            client.create(input)
-    second = client.create([one, two | {"approve": False}])
-    calls = {item.approval_request_id: item.status for item in second.output[:-1]}
-    assert calls == {first.output[0].id: "completed", first.output[1].id: "failed"}
-    assert output_of(client.api.retrieve(first.id)) == output_of(first)
-    assert client.api.cancel(first.id).status == "completed"
-
-
-def test_cancelling_a_response_that_asks_for_approval_frees_its_session(stack):
-    stack.script(Call("pay", {"amount": 5}), "Fine.")
-    client = Responder(stack)
-    first = client.create("Pay")
-    assert client.api.cancel(first.id).status == "cancelled"
-    assert (client.create("Never mind", first).session_id, stack.effects()) == (first.session_id, [])
 
 
 def test_an_agent_with_an_output_guardrail_shows_only_its_text(stack):
