@@ -25,7 +25,7 @@ EMPTY = [
     "guardrails: {}",
     "guardrails:\n  # - name: cards\npolicies:\n",
 ]
-REFUSAL = r"policies\.yaml is empty, but policies are in force\..*`guardrails: \[\]`"
+EMPTY_FILE_ERROR = r"policies\.yaml is empty, but policies are in force\..*`guardrails: \[\]`"
 NONE = {"guardrails": [], "policies": []}
 
 
@@ -52,7 +52,7 @@ async def test_an_empty_file_is_rejected_only_while_policies_are_in_force(db, st
     assert await start_with(GOOD)
     before = await stored.current_digest(db)
     for _ in range(2):
-        with pytest.raises(SetupError, match=REFUSAL):
+        with pytest.raises(SetupError, match=EMPTY_FILE_ERROR):
             await start_with(text)
 
     assert await stored.current_digest(db) == before
@@ -84,7 +84,20 @@ def test_the_command_rejects_an_empty_file_until_it_has_an_empty_list(stack, fil
         assert in_force(stack) == NONE
 
 
-@pytest.mark.parametrize("body", [*EMPTY, '{"guardrails": null}', '{"success": true}'])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "",
+        " \n\r\n",
+        "\ufeff",
+        "guardrails:\n",
+        "null",
+        "{}",
+        "[]",
+        '{"guardrails": null}',
+        '{"success": true}',
+    ],
+)
 def test_an_empty_body_is_rejected_over_http(stack, body):
     put(stack, guardrail("block"))
     before = in_force(stack)
@@ -98,7 +111,7 @@ def test_an_engine_does_not_start_on_a_file_that_was_emptied(stack, file, monkey
     file.write_text(GOOD)
     stack.restart("engine")
     file.write_text("")
-    with pytest.raises(SetupError, match=REFUSAL):
+    with pytest.raises(SetupError, match=EMPTY_FILE_ERROR):
         stack.restart("engine")
 
     file.write_text(GOOD)
