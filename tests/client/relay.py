@@ -11,7 +11,7 @@ from grpc_status import rpc_status
 
 
 class Relay(grpc.GenericRpcHandler):
-    """`faults[METHOD]` lists what happens to that method's next calls.
+    """Forwards calls to the engine. `faults[METHOD]` lists what happens to that method's next calls.
 
     A fault gets the engine's replies, which are not asked for until it reads them, and yields what the
     client is to get. `every[METHOD]` is for the calls that have none. The server has no method that is
@@ -68,16 +68,18 @@ def drop(context):
 
 
 def lose_request(replies, context):
+    """Drop the connection before the engine gets the request."""
     yield drop(context)
 
 
 def lose_reply(replies, context):
+    """Drop the connection after the engine has replied, before the client gets the reply."""
     next(replies)
     yield drop(context)
 
 
 def hang(replies, context):
-    """Like an engine whose event loop is stuck: the connection lives, and the call is never taken up."""
+    """Keep the connection open and never handle the call, like an engine whose event loop is stuck."""
     ended = threading.Event()
     if context.add_callback(ended.set):
         ended.wait()
@@ -85,6 +87,8 @@ def hang(replies, context):
 
 
 def refuse(code):
+    """Return a fault that rejects the request with this error code."""
+
     def fault(replies, context):
         detail = any_pb2.Any()
         detail.Pack(error_details_pb2.ErrorInfo(reason=code))

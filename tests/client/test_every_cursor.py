@@ -30,7 +30,7 @@ class Plan:
         self._conversation("", "<the question>", ["clerk", "manager"])
 
     def _conversation(self, source, question, agent_tools):
-        """It always has a wait and a reset, and a nested agent if it can."""
+        """Script one agent's responses. They have a wait, a reset and, if possible, a nested agent."""
         tools = ["pay", *self._random.choices(["ping", "pay", *agent_tools]), *agent_tools[-1:]]
         self._random.shuffle(tools)
         split = self._random.randint(1, len(tools))
@@ -66,7 +66,7 @@ class Plan:
         return RawEvents(*events, {"type": "response.completed", "response": response})
 
     def release_what_arrived(self, texts):
-        """Wrong text fails here, since it would release nothing and the turn would hang."""
+        """Release each pause whose text has arrived. Wrong text fails here, or the turn would hang."""
         for source, text in texts.items():
             drafts = [draft for whose, draft, _ in self._stalls if whose == source]
             assert any(each.startswith(text) for each in (self.text[source], *drafts)), (source, text)

@@ -23,7 +23,7 @@ SCRIPTS = {
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_each_example_prints_what_the_page_shows(request, monkeypatch, capsys, name):
+def test_each_example_prints_what_the_client_guide_shows(request, monkeypatch, capsys, name):
     stack = request.getfixturevalue("workflows" if name == "workflows" else "stack")
     if name == "workflows":
         stack.use("main")
@@ -34,6 +34,6 @@ def test_each_example_prints_what_the_page_shows(request, monkeypatch, capsys, n
     assert capsys.readouterr().out == printed
 
 
-def test_the_page_has_every_method():
+def test_the_client_guide_names_every_method_and_shows_each_examples_output():
     assert [name for name in dir(Client) if not name.startswith("_") and f"`{name}`" not in PAGE] == []
     assert PAGE.count("```python") == len(EXAMPLES)

@@ -1,4 +1,4 @@
-"""The client sends nothing that an engine of the release before would ignore with harm."""
+"""The client does not send a field to an older engine that would ignore it and do the wrong thing."""
 
 import pytest
 
@@ -26,9 +26,9 @@ def test_args_and_resolved_are_not_sent_to_an_older_engine(stack, client, relay,
     ]:
         with pytest.raises(
             errors.EngineError, match=f"would ignore {field}, .* Upgrade the engine"
-        ) as refused:
+        ) as raised:
             send()
-        assert refused.value.code == "UNIMPLEMENTED"
+        assert raised.value.code == "UNIMPLEMENTED"
     assert not any(relay.calls[name] for name in CHANGES)
     assert relayed.approve(turn).response == "Paid."
 

@@ -72,7 +72,7 @@ def test_waits_are_approved_and_rejected_one_at_a_time_or_together(stack, client
             client.approve(answered)
 
 
-def test_a_review_is_read_and_decided_with_the_same_methods(stack, client):
+def test_a_review_is_read_and_decided_with_the_methods_for_approvals(stack, client):
     stack.script("I promise.", "I promise more.")
     try:
         assert client.apply_policies(REVIEW) == client.get_policies() == REVIEW
@@ -147,7 +147,7 @@ def test_sessions_are_listed_read_branched_and_erased(stack, client):
     assert client.delete_user(user).deleted_sessions == 1
 
 
-def test_a_list_goes_on_through_its_pages(stack, client):
+def test_iterating_over_a_list_fetches_all_of_its_pages(stack, client):
     stack.script("Hello.")
     source = client.invoke("Hi", user_id=(user := uuid.uuid4().hex)).session_id
     made = [source] + [client.branch(source).session_id for _ in range(52)]
@@ -242,13 +242,13 @@ def test_the_deepest_context_that_the_client_takes_reaches_the_engine(stack, cli
     assert client.invoke("Hi", context=_nest(32)).status == "completed"
 
 
-def test_every_code_has_its_class():
+def test_every_error_code_has_an_exception_class():
     classes = {each.code: each for each in vars(errors).values() if hasattr(each, "code")}
     assert not any(issubclass(classes[code], errors.TurnFailed) for code in RequestCode)
     assert all(issubclass(classes[code], errors.TurnFailed) for code in FailureCode)
 
 
-def test_both_clients_have_the_same_methods_and_arguments():
+def test_the_sync_and_async_clients_have_the_same_methods_and_arguments():
     def surface(kind):
         names = [name for name in dir(kind) if not name.startswith("_")] + ["__init__"]
         return {name: inspect.signature(getattr(kind, name)).parameters for name in names}

@@ -20,7 +20,7 @@ def check_described(stack, name, shown):
     jsonschema.validate(shown, {"$ref": f"#/components/schemas/{name}", "components": components})
 
 
-def test_progress_comes_in_order_and_the_same_on_http(client, stack):
+def test_progress_comes_in_order_and_is_the_same_over_http(client, stack):
     stack.script(Call("bake", {"label": "é"}), "Ready.")
     stream = client.stream("Bake.")
     events = list(stream)

@@ -75,7 +75,7 @@ def test_a_branch_is_made_once_and_a_delete_succeeds_whatever_is_lost(stack, rel
     assert list(relayed.list_sessions(user_id=user)) == [branch]
 
 
-def test_tries_end_after_their_bound_with_the_last_error(relay):
+def test_retries_end_after_retry_seconds_with_the_last_error(relay):
     relay.every = {"ListApps": refuse("OVERLOADED"), "WatchExecution": lose_request}
     with Client(relay.address, retry_seconds=0.5) as client:
         with pytest.raises(errors.Overloaded):
@@ -110,8 +110,8 @@ def test_an_answer_outlasts_the_timeout_of_one_try(stack, relay, client):
         yield from replies
 
     relay.faults["WatchExecution"] = [go_on]
-    with Client(relay.address, timeout=1) as hasty:
-        assert hasty.approve(client.invoke("Pay")).response == "Paid."
+    with Client(relay.address, timeout=1) as short_timeout:
+        assert short_timeout.approve(client.invoke("Pay")).response == "Paid."
 
 
 def test_a_stream_moves_on_from_a_replica_that_takes_no_calls(stack, relay):
@@ -139,7 +139,7 @@ def test_a_frozen_engine_is_noticed_long_before_the_timeout(stack):
     assert lost.value.details["execution_id"] == stream.execution_id
 
 
-def test_unknown_events_and_codes_break_nothing(stack, relay, relayed):
+def test_the_client_skips_unknown_events_and_raises_unknown_codes_as_base_errors(stack, relay, relayed):
     stack.script("Hello.", Fail(400))
 
     def from_a_later_engine(replies, context):
@@ -155,10 +155,10 @@ def test_unknown_events_and_codes_break_nothing(stack, relay, relayed):
     assert [event.kind for event in relayed.stream("Hi")] == ["text", "done"]
     with pytest.raises(errors.TurnFailed) as failed:
         relayed.invoke("Hi")
-    with pytest.raises(errors.EngineError) as refused:
+    with pytest.raises(errors.EngineError) as rejected:
         relayed.list_apps()
     assert (type(failed.value), failed.value.code) == (errors.TurnFailed, "new_code")
-    assert (type(refused.value), refused.value.code) == (errors.EngineError, "NEW_CODE")
+    assert (type(rejected.value), rejected.value.code) == (errors.EngineError, "NEW_CODE")
 
 
 def test_a_wrong_address_is_reported_without_retries(stack):

@@ -38,7 +38,7 @@ async def test_each_address_of_a_list_is_reached_over_tls(serving, authority):
 
 
 @pytest.mark.parametrize("target", ["{0}", "ipv4:{0},{0}"])
-def test_another_name_or_authority_is_refused(serving, authority, target):
+def test_a_certificate_for_another_name_or_from_another_authority_is_rejected(serving, authority, target):
     for impostor in (serving("elsewhere.example"), serving("127.0.0.1", trustme.CA())):
         with (
             Client(target.format(impostor.address), tls_ca=authority) as client,

@@ -36,7 +36,7 @@ def test_groups_tell_an_unknown_cost_from_a_partial_one_and_from_zero(client, st
     assert (own.calls, own.unpriced_calls, own.cost_usd, own.priced_cost_usd) == (1, 1, None, None)
 
 
-async def test_a_page_has_the_largest_groups_and_the_sum_of_all(stack):
+async def test_a_usage_page_has_the_largest_groups_and_the_sum_of_all(stack):
     set_usage(stack, *MARCH)
     async with AsyncClient(stack.services.address, app="shop") as client:
         page = await client.list_usage(group_by="model", order_by="tokens", until="2026-03-04").page(2)

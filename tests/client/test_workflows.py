@@ -34,7 +34,7 @@ def test_a_stream_gives_each_runs_text_and_a_resume_map_answers_a_question(stack
     assert client.get_interrupt(turn.execution_id, question.id).answer == {"answer": False, "note": "Dull."}
 
 
-def test_a_question_takes_a_model_and_refuses_what_is_no_answer(stack, relay, relayed):
+def test_a_question_takes_a_pydantic_model_and_rejects_an_invalid_answer(stack, relay, relayed):
     stack.use("asking_for_a_payment")
     turn = relayed.invoke()
     [question] = turn.interrupts
@@ -94,7 +94,7 @@ def test_waiting_through_a_sleep_ends_with_the_turn(stack):
     assert asyncio.run(nap()).output >= 0.5
 
 
-def test_a_running_workflow_needs_a_person_and_approving_leaves_its_question(stack, client):
+def test_approving_a_running_workflows_call_leaves_its_question_open(stack, client):
     stack.use("side_by_side")
     stack.script(Call("pay", {"amount": 5}), "Paid.")
     begun = client.invoke(wait=False)

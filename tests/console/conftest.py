@@ -13,7 +13,7 @@ from tests.support.programs import require_program
 OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
-# Not the session's: Playwright keeps an event loop running, and later async tests need their own.
+# The browser closes after this folder, because Playwright's event loop would break later async tests.
 @pytest.fixture(scope="package")
 def browser():
     chromium = require_program("chromium", "Install it with your package manager.")
@@ -24,7 +24,7 @@ def browser():
 
 @pytest.fixture
 def stack(request, shared_stack):
-    """A shared stack with an empty inbox. A test may name another's fixture as the parameter."""
+    """A shared stack with an empty inbox. The parameter may name another stack's fixture to use."""
     stack = request.getfixturevalue(request.param) if hasattr(request, "param") else shared_stack()
     while waiting := stack.get("/api/v1/executions", status="suspended")["executions"]:
         for turn in waiting:
@@ -51,7 +51,7 @@ def deployment(_deployment):
 def new_tab(browser, stack):
     """Opens a tab that shares nothing with the others. On a deployment, `engine` is the one that it uses.
 
-    Any test fails whose page logs an error, breaks the content policy or calls another site.
+    A test fails if its page logs an error, breaks the content policy or calls another site.
     """
     tabs = []
     with contextlib.ExitStack() as contexts:

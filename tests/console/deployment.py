@@ -23,7 +23,7 @@ DEPLOYED = pytest.mark.parametrize("stack", ["deployment"], indirect=True)
 
 
 class Deployment(Cluster):
-    """Both apps run the shop's code. Its own requests are an admin's, and by default invoke `shop`."""
+    """A cluster whose two apps run the shop's code. Its requests are an admin's, by default to `shop`."""
 
     def __init__(self, folder, store):
         self.token_file = folder / "clients.yaml"

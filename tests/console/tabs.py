@@ -1,4 +1,4 @@
-"""A browser's tab on the console, which notes whatever should never happen in it."""
+"""A browser's tab on the console, which records errors and requests to other sites."""
 
 from playwright.sync_api import expect
 
@@ -7,6 +7,8 @@ SHORT_LEASES = "short_lease_stack"
 
 
 class Tab:
+    """A Playwright page, with short ways to use the console."""
+
     def __init__(self, page, origin):
         self.page = page
         self._origin = origin
@@ -23,7 +25,7 @@ class Tab:
             self._faults.append(f"A request to {request.url}")
 
     def tolerate(self, *texts):
-        """The browser also logs each request that fails, which some tests bring about."""
+        """Ignore errors that contain these texts. The browser logs each request that a test makes fail."""
         self._tolerated.extend(texts)
 
     def faults(self):
@@ -52,7 +54,7 @@ class Tab:
         self.page.keyboard.press("Enter")
 
     def slow_double_click(self, name, between):
-        """`between` waits for the reply to the first click."""
+        """Double-click a button, and call `between` after each click to wait for the reply."""
         self.button(name).hover()
         for count in (1, 2):
             self.page.mouse.down(click_count=count)

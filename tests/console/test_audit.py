@@ -1,4 +1,4 @@
-"""The list of answers, and what a token with only `audit` sees."""
+"""The console's list of answered waits, and what a token with only `audit` sees."""
 
 import uuid
 

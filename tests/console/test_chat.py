@@ -35,7 +35,7 @@ def test_a_chat_streams_text_and_goes_on_in_the_same_session(tab, stack):
     expect(tab.page.get_by_label("User")).to_have_value("ada")
 
 
-def test_a_new_chat_says_that_its_user_is_not_the_commands(tab, stack):
+def test_a_new_chat_says_that_its_user_differs_from_the_invoke_commands_user(tab, stack):
     tab.open()
     expect(tab.page.get_by_label("User")).to_have_value("local")
     tab.sees("memories belong to the user named above. agentengine invoke uses your login name.")
@@ -142,7 +142,7 @@ def test_a_turn_that_someone_else_retried_shows_its_answer(tab, stack):
     tab.open()
     tab.say("Tea?")
     tab.sees("llm_invocation_failed")
-    # The page is kept from learning of the retry before the click.
+    # Block the page's polling, so that it does not learn of the retry before the click.
     tab.tolerate("net::ERR_")
     tab.page.route("**/api/v1/sessions/*", lambda route: route.abort())
     tab.page.locator("#offline").wait_for()
@@ -151,7 +151,7 @@ def test_a_turn_that_someone_else_retried_shows_its_answer(tab, stack):
     expect(tab.answers).to_have_text(["Found it."])
 
 
-def test_a_message_whose_answer_was_lost_is_kept_and_runs_once(tab, stack):
+def test_a_message_whose_reply_was_lost_stays_in_the_box_and_runs_once(tab, stack):
     tab.tolerate("net::ERR_")
     stack.script("Once.")
     tab.open()
@@ -212,7 +212,7 @@ def test_the_chat_says_how_long_a_provider_asked_it_to_wait(tab, stack):
         tab.page.reload()
 
 
-def test_a_reload_keeps_the_readers_place_in_a_long_chat(tab, stack):
+def test_a_reload_keeps_the_scroll_position_in_a_long_chat(tab, stack):
     stack.script("A line.\n\n" * 200)
     tab.open(f"chat/{stack.invoke()['session_id']}")
     expect(tab.button("Copy the answer")).to_be_in_viewport()

@@ -79,7 +79,7 @@ def test_a_message_whose_reply_was_lost_runs_once_though_the_page_is_reloaded(ta
 
 
 def test_messages_are_queued_behind_an_open_turn_and_one_can_be_removed(tab, stack):
-    # More than a browser has connections to one host.
+    # Seven is more than the six connections that a browser opens to one host.
     queued = [f"Then {number}" for number in range(7)]
     stack.script(pay(1), "Paid.", *[lambda request: f"re: {request.user_messages[-1]}"] * 6)
     box = tab.page.get_by_label("Message")
@@ -101,7 +101,7 @@ def test_messages_are_queued_behind_an_open_turn_and_one_can_be_removed(tab, sta
     expect(tab.button("Send")).to_be_visible()
 
 
-def test_a_message_that_meets_a_turn_from_elsewhere_is_kept_and_can_be_queued(tab, stack):
+def test_a_message_to_a_session_that_has_just_become_busy_can_be_queued(tab, stack):
     tab.tolerate("409")
     stack.script("Hello.", pay(1), "Paid.", "Mine.")
     session_id = stack.invoke()["session_id"]

@@ -11,7 +11,7 @@ MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script><b>bold</b>"
 
 
 def visit_every_view(tab, stack, text):
-    """Gives each route, once it shows `text` from a user, a model and a tool with every part opened."""
+    """Yield each route once it shows `text` from a user, a model and a tool, with every part opened."""
     put(stack, review())
     stack.script(Reply(text, lookup(text)), text, Call("pay", {"amount": 1, text: [text]}), f"risky {text}")
     done = stack.invoke(text, user_id=text[:100])
@@ -110,7 +110,7 @@ def test_the_content_policy_forbids_markup_inline_code_and_frames(tab, stack):
     assert "unsafe" not in policy
 
 
-def test_a_file_is_sent_again_only_if_it_has_changed(stack):
+def test_a_static_file_is_sent_again_only_if_it_has_changed(stack):
     tag = stack.http.get("/console/main.js").headers["ETag"]
     assert stack.http.get("/console/main.js", headers={"If-None-Match": tag}).status_code == 304
     assert stack.http.get("/console/lib/api.js", headers={"If-None-Match": tag}).status_code == 200

@@ -18,7 +18,7 @@ def show(tab, turn):
 
 
 def bars(tab):
-    """Where each bar begins and how long it is, in percent of the track."""
+    """Return where each bar begins and how long it is, in percent of the track."""
     measure = """bars => bars.map(bar => {
         const [own, track] = [bar, bar.parentNode].map(each => each.getBoundingClientRect());
         return [own.x - track.x, own.width].map(pixels => pixels / track.width * 100);
@@ -26,7 +26,7 @@ def bars(tab):
     return [pytest.approx(bar, abs=1) for bar in tab.page.locator(".bar").evaluate_all(measure)]
 
 
-def test_the_list_is_filtered_and_paged_and_its_address_can_be_shared(tab, stack):
+def test_the_execution_list_is_filtered_and_paged_and_its_address_can_be_shared(tab, stack):
     user = uuid.uuid4().hex
     stack.script(Fail(400), *["ok"] * 26)
     for number in range(27):
@@ -132,7 +132,7 @@ def test_a_failed_turn_is_retried_without_repeating_its_calls(tab, stack):
     assert len(stack.effects("lookup")) == 1
 
 
-def test_this_mornings_failure_is_found_by_time_and_by_the_start_of_a_user(new_tab, stack):
+def test_a_failed_turn_is_found_by_local_time_and_by_a_prefix_of_its_user(new_tab, stack):
     maria = f"maria.{uuid.uuid4().hex}@example.com"
     stack.script(Fail(400), Fail(400), "Hello.")
     turn = stack.invoke("Refund the toaster", user_id=maria)
@@ -181,7 +181,7 @@ def test_a_page_that_the_engine_ends_early_is_filled_from_the_next(tab, stack):
     expect(tab.page.locator("td.main a")).to_have_text([f"{word} {number}" for number in (2, 1, 0)])
 
 
-def test_a_turn_whose_tool_raised_is_marked(tab, stack):
+def test_a_turn_whose_tool_raised_shows_its_count_of_failed_calls(tab, stack):
     user = uuid.uuid4().hex
     stack.script(Call("explode"), "Sorry.", lookup("tea"), "Found.")
     stack.invoke("Raises", user_id=user)
@@ -234,7 +234,7 @@ def test_each_try_of_a_model_call_stays_after_a_retry(tab, stack):
     assert starts == sorted(starts)
 
 
-def test_a_try_that_used_tokens_shows_them(tab, stack):
+def test_a_failed_try_of_a_model_call_shows_its_tokens(tab, stack):
     stack.script(Reply("Cut sh", finish="length", usage={"input_tokens": 700}), "Whole.")
     turn = stack.invoke()
     stack.retry(turn["execution_id"])
@@ -261,7 +261,7 @@ def test_an_approvals_row_has_when_it_was_asked_and_when_it_was_answered(tab, st
         expect(shown).to_have_attribute("datetime", approval[field])
 
 
-def test_a_refused_retry_says_why(tab, stack):
+def test_a_rejected_retry_says_why(tab, stack):
     tab.tolerate("400")
     stack.script(Fail(400), "Hello.")
     turn = stack.invoke()

@@ -15,7 +15,7 @@ REPLAYED = 20
 
 
 def each_view(tab, stack, session_id):
-    """Opens the chat and the session's page afresh, and then the chat again once its turns are old ones."""
+    """Yield the turns in the chat, on the session's page, and in the chat once they come from the history."""
     for view, later_turns in (("chat", 0), ("sessions", 0), ("chat", REPLAYED)):
         stack.script(*["Later."] * later_turns)
         for _ in range(later_turns):
@@ -124,7 +124,7 @@ def test_tabs_on_two_engines_follow_each_others_turns_and_retries(new_tab, stack
 
 
 @DEPLOYED
-def test_a_token_that_only_invokes_sees_a_result_while_the_turn_runs(tab, stack):
+def test_a_token_that_only_invokes_sees_a_tools_result_while_the_turn_runs(tab, stack):
     stack.script(lookup("tea"), Reply("We have ", Pause()))
     tab.open()
     tab.sign_in(stack.tokens["invoke"])

@@ -22,7 +22,7 @@ def answer_of(stack, turn):
     return stack.get(path)["interrupt"]["answer"]
 
 
-def test_an_approval_arrives_by_itself_and_approving_runs_the_call(tab, stack):
+def test_an_approval_appears_with_no_reload_and_approving_runs_the_call(tab, stack):
     tab.open("inbox")
     tab.sees("Nothing is waiting")
     turn = waiting(stack, pay(650))
@@ -50,7 +50,7 @@ def test_a_rejection_gives_its_note_to_the_model(tab, stack):
     assert (outputs(stack.requests[-1]), stack.effects()) == (["Over the limit"], [])
 
 
-def test_a_review_shows_what_is_held_and_takes_a_note_either_way(tab, stack):
+def test_a_review_shows_what_is_held_and_takes_a_note_with_either_decision(tab, stack):
     put(stack, review())
     kept, denied = waiting(stack, "A risky plan."), waiting(stack, Reply("A risky call.", lookup("dynamite")))
     tab.open("inbox")
@@ -148,7 +148,7 @@ def test_an_approver_reads_the_last_messages_and_the_models_words_beside_the_cal
     )
 
 
-def test_a_crowded_inbox_is_oldest_first_paged_filtered_and_truly_counted(tab, stack):
+def test_a_crowded_inbox_is_oldest_first_paged_filtered_and_counted_across_pages(tab, stack):
     put(stack, review())
     stack.script(*map(pay, range(150)), "A risky plan.")
     for number in range(151):
@@ -232,7 +232,7 @@ def test_an_approver_whose_reply_is_lost_is_told_that_the_answer_was_theirs(tab,
 
 
 @DEPLOYED
-def test_an_approver_sees_that_the_tool_then_failed(tab, stack):
+def test_an_approver_sees_that_the_approved_call_failed(tab, stack):
     waiting(stack, pay(UNPAYABLE))
     stack.script("Sorry.")
     tab.open()
@@ -292,7 +292,7 @@ def test_edited_arguments_are_shown_as_changes_and_are_what_runs(tab, stack, rou
     expect(tab.page.locator(".detail .changes dd")).to_have_text(["650 → 400"])
 
 
-def test_a_hung_engine_is_called_so_until_it_answers(tab, stack):
+def test_a_banner_reports_a_frozen_engine_until_it_answers(tab, stack):
     tab.open("inbox")
     tab.sees("Nothing is waiting")
     banner = tab.page.locator("#offline")
@@ -301,7 +301,7 @@ def test_a_hung_engine_is_called_so_until_it_answers(tab, stack):
     expect(banner).to_be_hidden()
 
 
-def test_a_phone_shows_when_it_was_asked_and_a_list_in_the_models_words_keeps_its_numbers(tab, stack):
+def test_on_a_phone_the_inbox_shows_a_waits_time_and_the_numbers_of_a_models_list(tab, stack):
     waiting(stack, Reply("1. Check\n2. Pay", pay(1)))
     tab.page.set_viewport_size({"width": 360, "height": 640})
     tab.open("inbox")

@@ -46,7 +46,7 @@ def test_attachments_reach_the_model_and_stay_in_the_chat(tab, stack):
     assert (download.value.path().read_bytes(), widths(tab)) == (PDF, [9])
 
 
-def test_a_refused_attachment_stays_in_the_box_with_the_reason(tab, stack):
+def test_a_rejected_attachment_stays_in_the_box_with_the_reason(tab, stack):
     tab.tolerate("400")
     tab.open()
     attach(tab, "photo.png", "image/png", b"not an image")
@@ -90,7 +90,7 @@ def test_an_answers_items_are_shown_once_as_it_streams_and_afterwards(tab, stack
     tab.sees("Check the sky.")
 
 
-def test_a_reviewer_sees_all_that_is_held(tab, stack):
+def test_a_reviewer_sees_the_reasoning_and_the_image_of_a_held_response(tab, stack):
     put(stack, guardrail("require_review", "llm_output", pattern="Sunny"))
     stack.script(Reply("Sunny.", Image(png(7)), reasoning="Check the sky."))
     turn = stack.invoke()

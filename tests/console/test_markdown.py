@@ -20,7 +20,7 @@ It is **approved**, see [the terms](https://example.com/terms).
 print("<b>")
 ```
 """
-# Draws `text` once whole and once piece by piece, and gives both results and the characters that were drawn.
+# Draws `text` once whole and once piece by piece, and returns both results and how much was drawn.
 DRAW_IN_PIECES = """async ([text, size]) => {
   const { RichText } = await import("/console/parts/rich-text.js");
   const [whole, grown] = [text, ""].map((start) => new RichText(document.createElement("div"), start));

@@ -47,7 +47,7 @@ def show(tab, schema, initial=None):
     return lambda label: tab.page.get_by_label(label, exact=True)
 
 
-def test_an_empty_form_names_what_it_lacks_and_leaves_defaults_to_the_app(tab):
+def test_an_empty_form_names_its_missing_values_and_leaves_defaults_to_the_app(tab):
     field = show(tab, Order.model_json_schema())
     tab.sees("The order's <b>number</b>.")
     expect(field("currency").locator(":checked")).to_have_text("EUR")

@@ -34,7 +34,7 @@ def test_a_history_shows_each_turn_and_branches_from_any(tab, stack):
     expect(tab.page.locator("td.main a")).to_have_text(["A new branch", "Coffee?", "Buy it"])
 
 
-def test_a_session_is_deleted_after_a_question_unless_a_turn_is_open(tab, stack):
+def test_a_session_is_deleted_after_a_confirmation_unless_a_turn_is_open(tab, stack):
     tab.tolerate("409", "404")
     stack.script(pay(1))
     turn = stack.invoke()
@@ -53,7 +53,7 @@ def test_a_session_is_deleted_after_a_question_unless_a_turn_is_open(tab, stack)
     expect(tab.page.get_by_role("heading", level=1)).to_have_text("Not found")
 
 
-def test_a_branch_links_to_no_timeline_that_went_with_its_source(tab, stack):
+def test_a_branch_does_not_link_to_the_timelines_of_its_deleted_source(tab, stack):
     stack.deploy(lambda kit: agent(kit, "desk", "lookup", handoffs=[agent(kit, "sales")]))
     stack.script(lookup("tea"), transfer("sales"), "We have tea.", "No coffee.")
     source = stack.invoke("Tea?")["session_id"]
@@ -118,7 +118,7 @@ def test_an_imported_conversation_is_shown_and_goes_on_in_the_chat(tab, stack):
     expect(tab.answers).to_have_text(["Hello.", "Still here."])
 
 
-def test_the_list_has_the_whole_user_and_says_which_turns_it_counts(tab, stack):
+def test_the_session_list_shows_the_whole_user_id_and_counts_only_completed_turns(tab, stack):
     stack.script(Fail(400))
     maria = "maria.gonzalez@example.com"
     stack.invoke(user_id=maria)

@@ -36,7 +36,7 @@ def revoke(stack, name, token):
 
 
 def stop_polling(tab):
-    """Stops the page's timers, so that a click is the first to find out about a revoked token."""
+    """Stop the page's timers, so that a click is the first to find out about a revoked token."""
     tab.page.add_init_script("window.setTimeout = () => 0")
 
 
@@ -84,7 +84,7 @@ def test_a_token_that_only_answers_gets_the_inbox_and_its_own_kind_of_wait(tab, 
     tab.sees(f"It needs the invoke or audit permission, which {holder} lacks.")
 
 
-def test_an_approver_is_told_when_a_wait_has_gone_though_the_turn_is_closed_to_them(tab, stack):
+def test_an_approver_is_told_when_a_wait_has_ended_though_they_may_not_read_its_turn(tab, stack):
     tab.tolerate("403")
     stack.script(pay(1))
     turn = stack.invoke()
@@ -137,7 +137,7 @@ def test_a_token_that_only_invokes_is_offered_nothing_that_it_may_not_do(tab, st
     expect(tab.button("Delete")).to_have_count(0)
 
 
-def test_an_expired_token_is_called_so_when_it_is_in_use_and_when_it_is_typed(tab, stack):
+def test_an_expired_token_is_reported_as_expired_when_it_is_in_use_and_when_it_is_typed(tab, stack):
     token = issue(stack, "eve", "invoke")
     tab.open()
     tab.sign_in(token)

@@ -12,8 +12,8 @@ def charge(gate):
     return Call("hurried_charge", {"gate": gate})
 
 
-def lose(stack, *gates):
-    """A failed turn whose calls can never report, since their pod is gone."""
+def turn_with_lost_calls(stack, *gates):
+    """Return a failed turn whose calls never report an outcome, because their tool pod was killed."""
     stack.script(Reply(*map(charge, gates)), "Done.")
     turn = stack.invoke()
     stack.restart("toolpod")
@@ -23,8 +23,8 @@ def lose(stack, *gates):
 
 
 @pytest.mark.parametrize("route", ["executions/{execution_id}", "chat/{session_id}"])
-def test_a_payment_that_went_through_is_settled_from_its_arguments_and_its_key(tab, stack, route):
-    turn = lose(stack, "acme-bank")
+def test_an_unknown_outcome_shows_its_arguments_and_key_and_takes_a_result(tab, stack, route):
+    turn = turn_with_lost_calls(stack, "acme-bank")
     tab.open(route.format(**turn))
     if route.startswith("chat"):
         tab.button("Retry").click()
@@ -43,8 +43,8 @@ def test_a_payment_that_went_through_is_settled_from_its_arguments_and_its_key(t
     assert (outputs(stack.requests[-1]), len(stack.effects("charge"))) == (["Receipt 42"], 1)
 
 
-def test_one_call_is_marked_as_failed_and_another_runs_again(tab, stack):
-    turn = lose(stack, "first", "second")
+def test_of_two_calls_with_unknown_outcomes_one_is_marked_as_failed_and_one_runs_again(tab, stack):
+    turn = turn_with_lost_calls(stack, "first", "second")
     tab.open(f"executions/{turn['execution_id']}")
     first, second = (tab.page.get_by_role("radiogroup").nth(index) for index in (0, 1))
     first.get_by_role("radio", name="It failed").check()
@@ -59,7 +59,7 @@ def test_one_call_is_marked_as_failed_and_another_runs_again(tab, stack):
 
 
 @DEPLOYED
-def test_a_late_result_changes_the_row_and_the_banner(new_tab, stack):
+def test_a_late_result_updates_the_row_and_the_banner_on_the_executions_page(new_tab, stack):
     stack.script(charge("bank"), "Done.")
     turn = stack.invoke()
     admin, invoker = tabs = new_tab(stack.engines[1]), new_tab()
@@ -81,7 +81,7 @@ def test_a_late_result_changes_the_row_and_the_banner(new_tab, stack):
     assert len(stack.effects("charge")) == 1
 
 
-def test_a_late_result_changes_the_chat_and_takes_its_form_away(tab, stack):
+def test_a_late_result_updates_the_chat_and_removes_the_unknown_outcome_form(tab, stack):
     stack.script(charge("slow-bank"), "Done.")
     form = tab.page.get_by_role("form", name="Unknown outcome")
     tab.open()

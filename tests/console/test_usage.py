@@ -29,7 +29,7 @@ def bars(tab):
     return tab.page.locator(".plot").get_by_role("img")
 
 
-def spoken(tab):
+def bar_labels(tab):
     return [each.get_attribute("aria-label") for each in bars(tab).all()]
 
 
@@ -63,12 +63,12 @@ def test_a_turn_has_its_cost_on_every_page(tab, stack):
     expect(tab.page.locator(".detail")).to_contain_text("200 written to the cache), 5 outCost$0.00001")
 
 
-def test_bars_are_stacked_to_scale_on_days_in_utc(new_tab, stack):
+def test_the_usage_charts_bars_are_stacked_to_scale_on_days_in_utc(new_tab, stack):
     set_usage(stack, *MARCH)
     tab = new_tab(timezone_id="Pacific/Honolulu", locale="en-US")
     tab.open(IN_MARCH)
     expect(tab.page.locator(".plot .y")).to_have_text(["$0", "$1", "$2", "$3", "$4"])
-    assert spoken(tab) == [
+    assert bar_labels(tab) == [
         "Sun, Mar 1, 2026: $4.00. big: $3.00. small: $1.00",
         "Mon, Mar 2, 2026: No calls",
         "Tue, Mar 3, 2026: At least $2.00. big: $2.00. tiny: $0.0000125. own: Unknown",
@@ -109,7 +109,7 @@ def test_many_users_are_ranked_and_paged_and_the_rest_are_one_series(tab, stack)
     top = [f"u{n}${n}.00" for n in range(60, 55, -1)]
     rest = ["Other usersAt least $1,540.00", "Has calls with no price"]
     expect(legend(tab)).to_have_text(["No user$100.00", *top, *rest])
-    assert [each.split(": ", 1)[1] for each in spoken(tab)[1:]] == [
+    assert [each.split(": ", 1)[1] for each in bar_labels(tab)[1:]] == [
         "$1,830.00. u60: $60.00. u59: $59.00. u58: $58.00. u57: $57.00. u56: $56.00. Other users: $1,540.00",
         "$100.00. No user: $100.00",
         "Unknown. Other users: Unknown",
@@ -131,7 +131,7 @@ def test_many_users_are_ranked_and_paged_and_the_rest_are_one_series(tab, stack)
     expect(column(tab, "main")).to_have_text(["big", "own"])
 
 
-def test_every_choice_is_in_the_address_and_back_undoes_it(tab, stack):
+def test_every_choice_on_the_usage_page_is_in_the_address_and_back_undoes_it(tab, stack):
     set_usage(
         stack, *(call("ada", "big", 1, on=day(n)) for n in (1, 20, 50)), call("bob", "big", 5, on=day(1))
     )
@@ -164,10 +164,10 @@ def test_a_named_period_counts_from_today_in_utc(new_tab, stack, period, days):
     tab.page.clock.set_fixed_time("2026-03-04T01:00:00Z")
     tab.open(f"usage?period={period}")
     expect(bars(tab)).to_have_count(days)
-    assert spoken(tab)[-1].startswith("Sat, Feb 28" if period == "last-month" else "Wed, Mar 4")
+    assert bar_labels(tab)[-1].startswith("Sat, Feb 28" if period == "last-month" else "Wed, Mar 4")
 
 
-def test_the_keyboard_is_enough_to_read_the_chart(tab, stack):
+def test_the_keyboard_is_enough_to_read_the_usage_chart(tab, stack):
     set_usage(stack, *MARCH)
     keyboard, tip = tab.page.keyboard, tab.page.locator(".tip")
     tab.open(IN_MARCH)
@@ -186,7 +186,7 @@ def test_the_keyboard_is_enough_to_read_the_chart(tab, stack):
 
 
 @pytest.mark.parametrize("width", [320, 780, 920])
-def test_names_stay_text_and_nothing_scrolls_sideways(tab, stack, width):
+def test_on_the_usage_page_names_stay_text_and_nothing_scrolls_sideways(tab, stack, width):
     name = MARKUP + "unbroken" * 10
     set_usage(stack, *(call(name, name, 12345.678, on=f"2026-03-0{n}", app=name) for n in range(1, 5)))
     tab.page.set_viewport_size({"width": width, "height": 640})
@@ -235,7 +235,7 @@ def test_the_usage_page_says_that_it_is_loading_has_failed_or_has_nothing(tab, s
 
 
 @DEPLOYED
-def test_an_auditor_filters_by_app_and_an_approver_is_kept_out(new_tab, stack):
+def test_an_auditor_filters_usage_by_app_and_an_approver_may_not_read_it(new_tab, stack):
     set_usage(stack, *MARCH)
     auditor, approver = new_tab(), new_tab()
     for tab, holder in ((auditor, "audit"), (approver, "approve")):

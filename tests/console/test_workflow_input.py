@@ -10,7 +10,7 @@ from tests.workflows.stack import WorkflowStack
 
 @pytest.fixture
 def stack(request, shared_stack):
-    """Its parameter is the module and the name of a workflow, and what the engine then says of its input."""
+    """A stack that runs one workflow. The parameter is its module, its name and its input schema's title."""
     module, name, title = request.param
     stack = shared_stack(WorkflowStack, module=module)
     stack.use(name)
@@ -19,7 +19,7 @@ def stack(request, shared_stack):
 
 
 @pytest.mark.parametrize("stack", [("entrypoints", "main", "Order")], indirect=True)
-def test_a_workflows_input_is_a_form_that_keeps_what_was_typed_or_else_a_message(tab, stack):
+def test_a_workflows_input_is_given_in_a_form_that_keeps_its_draft_or_as_a_message(tab, stack):
     tab.open()
     tab.page.get_by_label("item").fill("tea")
     tab.page.get_by_label("due").fill("2031-05-01")

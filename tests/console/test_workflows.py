@@ -78,7 +78,7 @@ def test_the_inbox_has_a_running_workflows_waits_and_the_timeline_nests_under_ru
     stack.cancel(turn["execution_id"])
 
 
-def test_a_question_has_a_form_and_a_note_and_keeps_an_answer_that_was_refused(tab, stack):
+def test_a_question_has_a_form_and_a_note_and_keeps_an_answer_that_was_rejected(tab, stack):
     stack.use("asking_for_a_payment")
     turn = stack.start()
     tab.tolerate("status of 409")

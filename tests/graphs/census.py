@@ -12,7 +12,7 @@ NOTHING = {"nested runs": 0, "turns": 0, "threads": 0}
 
 
 def _census(kit):
-    """Tells, in its instructions, what other attempts have left in the runtime."""
+    """Return an agent whose instructions say what other attempts have left in the runtime."""
     gc.collect()
     left = {
         "nested runs": len(agent_tool_state._agent_tool_run_results_by_obj),
@@ -24,7 +24,7 @@ def _census(kit):
 
 def left_in_the_runtime(stack):
     stack.deploy(_census)
-    # An attempt ends a moment after its turn has.
+    # Count up to five times, because an attempt ends a moment after its turn does.
     for _ in range(5):
         stack.script("Counted.")
         stack.invoke()

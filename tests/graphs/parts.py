@@ -7,13 +7,13 @@ from agentengine_testing import Call
 
 
 def agent(kit, name, *tools, **options):
-    """A tool is an issued tool's name, or a tool."""
+    """Return an agent with these tools. Each is a tool, or the name of one of the app's tools."""
     given = [kit.tools(tool)[0] if isinstance(tool, str) else tool for tool in tools]
     return Agent(name=name, instructions=f"You are {name}.", tools=given, **{"model": kit.model, **options})
 
 
 def nested(kit, name, *tools, **as_tool_options):
-    """An agent as a tool of the same name."""
+    """Return an agent as a tool of the same name."""
     return kit.as_tool(agent(kit, name, *tools), name, **as_tool_options)
 
 
@@ -26,7 +26,7 @@ def pay(amount):
 
 
 def ask(tool, question):
-    """Calls an agent tool. The question is also the call's id."""
+    """Return a call of an agent tool. The question is also the call's id."""
     return Call(tool, {"input": question}, question)
 
 
@@ -43,7 +43,7 @@ def _latest(value):
 
 
 def no_word(word):
-    """A guardrail function that trips when the new message, or the answer, holds the word."""
+    """Return a guardrail function that trips when the new message, or the answer, holds the word."""
     return lambda context, agent, value: verdict(word in _latest(value))
 
 
@@ -55,7 +55,7 @@ SAFE, UNSAFE = '{"unsafe": false}', '{"unsafe": true}'
 
 
 def judged_by(judge):
-    """A guardrail function that asks a judge, whose output type is `Ruling`."""
+    """Return a guardrail function that asks a judge, whose output type is `Ruling`."""
 
     async def consult(context, agent, value):
         result = await Runner.run(judge, _latest(value), context=context.context)
@@ -65,7 +65,7 @@ def judged_by(judge):
 
 
 def guarded(kit, *tools, inputs=(), outputs=(), name="desk", **options):
-    """An agent whose guardrails are these functions, named in0, in1, out0 and so on."""
+    """Return an agent whose guardrails are these functions, named in0, in1, out0 and so on."""
     return agent(
         kit,
         name,

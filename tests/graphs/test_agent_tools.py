@@ -81,7 +81,7 @@ def test_invocations_are_numbered_and_answered_in_model_order_whichever_ends_fir
 
 
 def clerks_led_by(leader):
-    """Of two invocations side by side, the other is held back until the `leader` has its answer."""
+    """Return a graph in which, of two parallel invocations, the other waits until `leader` has answered."""
 
     def graph(kit):
         answered = asyncio.Event()
@@ -318,7 +318,7 @@ def test_a_broken_extractor_or_input_builder_fails_the_turn_and_says_why(stack, 
 
 
 def counting():
-    """Impure: it gives another text each time that it is called in a process."""
+    """Return a different text at each call, so that a replay differs from the first run."""
     return f"number {next(_numbers)}"
 
 

@@ -72,7 +72,7 @@ def test_needs_approval_can_be_set_and_cleared_on_an_issued_tool(own_stack):
     assert [effect["tool"] for effect in stack.effects()] == ["pay", "lookup"]
 
 
-def test_free_calls_finish_before_the_turn_suspends(stack):
+def test_calls_that_need_no_approval_finish_before_the_turn_suspends(stack):
     stack.script(Reply(pay(2), Call("hold", {"gate": "slow"}), pay(1)))
     execution_id = stack.invoke(wait=False)["execution_id"]
     until(lambda: stack.effects("hold"))
@@ -196,7 +196,7 @@ def test_a_cancelled_turn_can_no_longer_be_approved(stack, two_waits):
     assert paid(stack) == []
 
 
-def test_a_deploy_that_drops_the_gate_does_not_run_a_rejected_call(stack, two_waits):
+def test_a_deploy_that_removes_needs_approval_does_not_run_a_rejected_call(stack, two_waits):
     def ungated(kit):
         tools = kit.tools()
         for tool in tools:
@@ -330,7 +330,7 @@ def test_answering_one_wait_leaves_the_others_their_deadline(own_stack):
     assert paid(stack) == []
 
 
-def grpc_refusal(call, request):
+def grpc_error_code(call, request):
     with pytest.raises(grpc.RpcError) as raised:
         call(request)
     info = error_details_pb2.ErrorInfo()
@@ -363,14 +363,14 @@ def test_approvals_work_over_grpc(stack):
         api.Answer(confirmed=True, rejection_message="No."),
     ]
     for answers in ({first: yes}, {first: yes, second: yes, "nope": yes}):
-        assert grpc_refusal(stack.grpc.Invoke, resume(answers)) == "RESUME_INPUT_INVALID"
+        assert grpc_error_code(stack.grpc.Invoke, resume(answers)) == "RESUME_INPUT_INVALID"
     for bad in malformed:
-        assert grpc_refusal(stack.grpc.Invoke, resume({first: yes, second: bad})) == "RESUME_INPUT_INVALID"
-        assert grpc_refusal(stack.grpc.AnswerInterrupt, answer(first, bad)) == "RESUME_INPUT_INVALID"
+        assert grpc_error_code(stack.grpc.Invoke, resume({first: yes, second: bad})) == "RESUME_INPUT_INVALID"
+        assert grpc_error_code(stack.grpc.AnswerInterrupt, answer(first, bad)) == "RESUME_INPUT_INVALID"
 
     *_, suspended_again = stack.grpc.InvokeStream(resume({first: yes, second: no}))
     third, fourth = (each.id for each in suspended_again.done.interrupts)
-    assert grpc_refusal(stack.grpc.Invoke, resume({first: yes, second: no})) == "RESUME_INPUT_INVALID"
+    assert grpc_error_code(stack.grpc.Invoke, resume({first: yes, second: no})) == "RESUME_INPUT_INVALID"
     assert [each.id for each in stack.grpc.AnswerInterrupt(answer(fourth, yes)).interrupts] == [third]
     assert stack.grpc.AnswerInterrupt(answer(third, no)).response == "Done."
 

@@ -41,7 +41,7 @@ BLOCKED = "A guardrail blocked this turn."
 
 
 def noting(stack, label, tripped=False):
-    """A guardrail function that writes its start and its end to the ledger, with what it was given."""
+    """Return a guardrail function that writes its start and its end to the ledger, with what it was given."""
     ledger = stack.folder / "ledger"
 
     def note(**entry):
@@ -50,7 +50,7 @@ def noting(stack, label, tripped=False):
 
     async def check(context, agent, value):
         note(tool="start", label=label, agent=agent.name, value=value)
-        # Time for a model call or another guardrail to overtake, if one could.
+        # Sleep, so that a model call or another guardrail that wrongly runs in parallel would start.
         await asyncio.sleep(0.05)
         note(tool="end", label=label)
         return verdict(tripped)
@@ -262,7 +262,7 @@ def test_a_judge_is_an_activity_that_is_never_streamed_or_committed(stack):
     assert stack.invoke("Something sly")["error_code"] == "policy_denied"
 
 
-def test_judges_side_by_side_keep_their_places_whichever_answers_first(stack):
+def test_judges_side_by_side_keep_their_activities_whichever_answers_first(stack):
     def graph(kit):
         async def bench(first, appeal, given):
             await judged_by(judge(kit, name=first))(*given)
@@ -285,8 +285,8 @@ def test_judges_side_by_side_keep_their_places_whichever_answers_first(stack):
     assert len(stack.requests) == 6
 
 
-def shrugging(run):
-    """A guardrail that runs `run(kit)`, and lets the turn through whatever that raises."""
+def ignoring_errors(run):
+    """Return a graph whose guardrail awaits `run(kit)`, and passes the turn whatever that raises."""
 
     def graph(kit):
         async def check(context, agent, value):
@@ -301,8 +301,8 @@ def shrugging(run):
     return graph
 
 
-def test_a_judge_whose_provider_fails_fails_the_turn_even_if_the_guardrail_would_shrug(stack):
-    stack.deploy(shrugging(lambda kit: Runner.run(judge(kit), "Hi")))
+def test_a_judge_whose_provider_fails_fails_the_turn_even_if_the_guardrail_catches_the_error(stack):
+    stack.deploy(ignoring_errors(lambda kit: Runner.run(judge(kit), "Hi")))
     stack.script(Fail(400, "No judges today."), "Hello.")
 
     assert stack.invoke()["error_code"] == "llm_invocation_failed"
@@ -319,7 +319,7 @@ def test_no_request_leaves_the_runtime_for_a_judge_whose_provider_is_made_in_the
             return Runner.run(plain, "Hi", run_config=RunConfig(model_provider=reachable))
 
         outside.script("Fine.")
-        stack.deploy(shrugging(run))
+        stack.deploy(ignoring_errors(run))
         turn = stack.invoke()
 
         assert turn["error_code"] == "unsupported_configuration"
@@ -351,8 +351,8 @@ UNSUPPORTED = {
 
 
 @pytest.mark.parametrize("cause", UNSUPPORTED)
-def test_an_unsupported_judge_is_refused_even_if_the_guardrail_would_shrug(stack, cause):
-    stack.deploy(shrugging(UNSUPPORTED[cause]))
+def test_an_unsupported_judge_is_rejected_even_if_the_guardrail_catches_the_error(stack, cause):
+    stack.deploy(ignoring_errors(UNSUPPORTED[cause]))
     stack.script(SAFE, "Hello.")
 
     turn = stack.invoke()
@@ -379,12 +379,12 @@ def test_a_judge_may_label_its_run_and_read_the_whole_conversation(stack):
     assert stack.requests[3].body["input"] == stack.requests[4].body["input"]
 
 
-def test_a_secrets_placeholder_is_refused_in_the_input_of_any_judge(stack):
+def test_a_secrets_placeholder_is_rejected_in_the_input_of_any_judge(stack):
     async def run(kit):
         await Runner.run(judge(kit), "Hi")
         await Runner.run(judge(kit), os.environ["OPENAI_API_KEY"])
 
-    stack.deploy(shrugging(run))
+    stack.deploy(ignoring_errors(run))
     stack.script(SAFE, SAFE, "Hello.")
 
     turn = stack.invoke()

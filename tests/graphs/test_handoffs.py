@@ -109,7 +109,7 @@ def test_a_handoff_is_taken_whatever_arguments_the_model_gives_it(stack):
     assert list(map(speaker, stack.requests)) == ["You are front.", "You are back.", "You are front."]
 
 
-def test_a_call_id_that_the_next_provider_could_refuse_is_replaced(stack):
+def test_a_call_id_that_the_next_provider_could_reject_is_replaced(stack):
     stack.deploy(front_and_back)
     stack.script(Reply(lookup("tea", "x" * 41), Call("transfer_to_back", id="functions.go:0")), "Back.")
     stack.invoke()

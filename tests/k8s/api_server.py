@@ -17,7 +17,7 @@ HOW_TO_GET = "conda-forge has it, in etcd, kubernetes-server and kubernetes-clie
 
 
 def kubernetes_path():
-    """PATH, with the kubectl that came with the server ahead of any other."""
+    """Return PATH, with the kubectl that came with the server ahead of any other."""
     return f"{Path(require_program('kube-apiserver', HOW_TO_GET)).parent}:{os.environ['PATH']}"
 
 
@@ -28,10 +28,12 @@ def free_ports(count):
 
 
 class ApiServer:
+    """Runs etcd and kube-apiserver during its `with` block, and runs kubectl against them."""
+
     def __init__(self, folder):
         self._folder = folder
         self._running = contextlib.ExitStack()
-        # Never the developer's own cluster.
+        # kubectl gets its own configuration, so that it never reaches the developer's cluster.
         self.environ = {
             "PATH": kubernetes_path(),
             "KUBECONFIG": str(folder / "kubeconfig"),
@@ -52,7 +54,7 @@ class ApiServer:
         return subprocess.run(command, env=self.environ, input=stdin, capture_output=True, text=True)
 
     def get(self, kinds):
-        """What the namespace holds, by kind and name."""
+        """Return the namespace's objects of these kinds, by kind and name."""
         listed = self.kubectl("get", kinds, "-n", "agentengine", "-o", "json")
         assert listed.returncode == 0, listed.stderr
         return {(each["kind"], each["metadata"]["name"]): each for each in json.loads(listed.stdout)["items"]}

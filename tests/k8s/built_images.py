@@ -18,7 +18,7 @@ BASE = CACHE / "open-agent-engine-ci/image-base"
 
 
 class Buildah:
-    """It keeps its images in `folder`, and removes them at the end of its `with` block."""
+    """Runs buildah. It keeps its images in `folder`, and removes them at the end of its `with` block."""
 
     def __init__(self, folder):
         if os.geteuid() != 0 or not (BASE / "wheels").exists():
@@ -57,7 +57,7 @@ class BuiltImage:
         self.root, self._config = root, config
 
     def start(self, command, environ, mounts, log):
-        """`mounts` gives the folder for each path in the container."""
+        """Start a command in a container. `mounts` maps each path in the container to a folder."""
         for path in mounts:
             (self.root / path.lstrip("/")).mkdir(parents=True, exist_ok=True)
         steps = [

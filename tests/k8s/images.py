@@ -32,7 +32,7 @@ class OnThisMachine:
         self.environ, self.workdir = environ, workdir
 
     def start(self, command, environ, mounts, log):
-        """`mounts` gives the folder that stands for each path. The image's own folder has /tmp."""
+        """Start a command, with each path in `mounts` replaced by its folder. /tmp is not replaced."""
 
         def local(text):
             for path in mounts.keys() - {"/tmp"}:
@@ -45,6 +45,8 @@ class OnThisMachine:
 
 
 class Image(OnThisMachine):
+    """An image that is built in the folder `root`. Each Dockerfile instruction has a method of its name."""
+
     def __init__(self, root, context, dockerfile="Dockerfile", **named_contexts):
         self.root = root
         self._sources = {None: context, **named_contexts}
@@ -58,7 +60,7 @@ class Image(OnThisMachine):
         self._link_dependencies()
 
     def inside(self, text):
-        """With each absolute path moved under the root."""
+        """Return the text with each absolute path moved under the image's root."""
         return re.sub(r"(?<![^\s=:])/(?=\w)", f"{self.root}/", text)
 
     def files(self):
@@ -122,7 +124,7 @@ class Image(OnThisMachine):
     def _link_dependencies(self):
         [self.packages] = self.root.glob("opt/venv/lib/*/site-packages")
         wanted = loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
-        # The cache holds the bytecode of those that are single modules.
+        # `__pycache__` is linked too, because it has the bytecode of dependencies that are single modules.
         for name in {"__pycache__"}.union(*map(_top_level, _closure(wanted))):
             if not (self.packages / name).exists():
                 (self.packages / name).symlink_to(INSTALLED / name)

@@ -30,7 +30,7 @@ def variables(container, secrets, pod_ip):
 
 
 class Pod:
-    """Only two things are replaced: the Services' names, and the hosts to listen on."""
+    """A Deployment's container. Only the Services' names and the hosts to listen on are changed."""
 
     def __init__(self, deployment, objects, image, folder, addresses):
         self.address = addresses[deployment]

@@ -22,7 +22,7 @@ def allowed(policies, source, target, port, protocol="TCP"):
 
 
 def cilium_allows(spec, policies, source, target, port, protocol="TCP", name=""):
-    """With a CiliumNetworkPolicy's `spec` beside the plain policies. DNS gave the target for `name`."""
+    """Like `allowed`, but with a CiliumNetworkPolicy's `spec` too. `name` is the target's DNS name."""
 
     def matches(rule):
         ports = [each | {"port": int(each["port"])} for each in rule["toPorts"][0]["ports"]]
@@ -75,7 +75,7 @@ def _is_port(entry, port, protocol):
 
 def _is_peer(peer, own_namespace, host):
     if block := peer.get("ipBlock"):
-        # Some plugins apply a block to pods too, so this does.
+        # An address block matches pods too, because it does with some network plugins.
         address = ip_address(host.address)
         excepted = any(address in ip_network(each) for each in block.get("except", []))
         return address in ip_network(block["cidr"]) and not excepted

@@ -1,4 +1,4 @@
-"""A real API server judges the manifests, under the Pod Security level that the namespace asks for."""
+"""A real API server validates the manifests, under the Pod Security level that the namespace asks for."""
 
 import json
 
@@ -26,7 +26,7 @@ def assert_accepted(api, manifests):
 
 
 @pytest.mark.parametrize("components", [[], ["tls"], ["collector"], ["tls", "collector"]])
-def test_the_engine_is_accepted(api, tmp_path, components):
+def test_the_api_server_accepts_the_engines_manifests(api, tmp_path, components):
     assert_accepted(api, engine(tmp_path, *components))
 
 
@@ -43,7 +43,7 @@ def test_the_engine_is_accepted(api, tmp_path, components):
         ),
     ],
 )
-def test_an_app_is_accepted(api, tmp_path, agent_yaml, flags):
+def test_the_api_server_accepts_an_apps_manifests(api, tmp_path, agent_yaml, flags):
     assert_accepted(api, render(tmp_path, agent_yaml, *flags))
 
 
@@ -57,7 +57,7 @@ def test_an_app_is_accepted(api, tmp_path, agent_yaml, flags):
         ("客服", "true"),
     ],
 )
-def test_odd_names_and_images_are_accepted(api, tmp_path, name, image):
+def test_the_api_server_accepts_unusual_app_names_and_images(api, tmp_path, name, image):
     assert_accepted(api, render(tmp_path, "", "--tls", name=name, image=image))
 
 
@@ -74,13 +74,13 @@ def test_odd_names_and_images_are_accepted(api, tmp_path, name, image):
         ("port: 50052", "port: 70000", "must be between 1 and 65535"),
     ],
 )
-def test_a_broken_manifest_is_refused(api, tmp_path, good, bad, complaint):
+def test_the_api_server_rejects_a_broken_manifest(api, tmp_path, good, bad, complaint):
     result = dry_run(api, render(tmp_path, name="broken").text.replace(good, bad))
     assert result.returncode == 1
     assert complaint in result.stderr
 
 
-def test_the_namespace_enforces_the_level_and_does_not_only_warn(api):
+def test_the_namespace_enforces_the_restricted_pod_security_level(api):
     labels = json.loads(api.kubectl("get", "namespace", "agentengine", "-o", "json").stdout)["metadata"][
         "labels"
     ]

@@ -1,4 +1,4 @@
-"""Follows the manual, and then runs what the API server holds, from what the Dockerfiles install."""
+"""Deploys as the manual says, and then runs the Deployments on the images that the Dockerfiles build."""
 
 import contextlib
 import functools
@@ -26,10 +26,10 @@ from tests.k8s.built_images import Buildah
 from tests.k8s.images import Image
 from tests.k8s.kubelet import Pod
 from tests.k8s.reach import selects
-from tests.support.manual import manual_page
+from tests.support.manual import code_blocks
 from tests.support.postgres import shared_server
 
-# Two fixtures here install the project twice each.
+# The timeout is long, because two fixtures here install the project twice each.
 pytestmark = pytest.mark.timeout(900)
 
 DEPLOYMENTS = ("agentengine", "claims-runtime", "claims-toolpod")
@@ -51,7 +51,7 @@ def provider():
 
 @pytest.fixture(scope="module")
 def workplace(tmp_path_factory, provider):
-    """The operator's folder. Its app grants secrets by a glob, which takes the most machinery."""
+    """The operator's folder. Its app grants secrets by a glob, which is the most complex way."""
     folder = tmp_path_factory.mktemp("workplace")
     shutil.copytree(REPOSITORY / "deploy", folder / "deploy")
     with mock.patch.object(create, "origin", lambda: Origin(REPOSITORY.as_uri(), REPOSITORY)):
@@ -92,10 +92,10 @@ def shell(api, folder, script, **environ):
 
 @pytest.fixture(scope="module")
 def token(api, workplace):
-    """Runs the manual's commands, but for those that need a container."""
-    blocks = re.findall(r"```sh\n(.*?)```", manual_page("kubernetes.md"), re.DOTALL)
+    """Runs the manual's commands, except those that need a container, and yields the client's token."""
+    blocks = code_blocks("kubernetes.md", "sh")
     script = "".join(block for block in blocks if not re.search("docker|port-forward", block))
-    # No rollout takes any time here, and kubectl refuses two restarts in one second.
+    # Sleep between restarts, because rollouts are instant here and kubectl allows one restart a second.
     script = script.replace('\nuse_keys "', '\nsleep 1; use_keys "')
     with shared_server() as postgres:
         output = shell(
@@ -122,7 +122,7 @@ def turn_on_tls(api, workplace):
 
 
 def loopback_addresses(objects):
-    """One for each Deployment, which is also that of the Services that select it."""
+    """Return a loopback address for each Deployment. The Services that select it get the same one."""
     network = f"127.{1 + os.getpid() // 256 % 250}.{os.getpid() % 256}"
     pods = {name: f"{network}.{number}" for number, name in enumerate(DEPLOYMENTS, 1)}
     return pods | {
@@ -147,7 +147,7 @@ def test_the_images_have_a_numeric_user_bytecode_and_no_secrets(images):
     assert (app.workdir / "agent.yaml").exists() and not (app.workdir / ".env").exists()
 
 
-def test_changing_the_key_restarts_every_deployment(api, token):
+def test_changing_the_service_key_restarts_every_deployment(api, token):
     for name, deployment in api.get("deployments").items():
         assert (
             "kubectl.kubernetes.io/restartedAt" in deployment["spec"]["template"]["metadata"]["annotations"]
@@ -161,7 +161,7 @@ def test_the_deployed_services_pass_their_probes_and_complete_a_turn_with_an_app
     before = {image: image.files() for image in images.values()}
     with after_a_turn(api, workplace, images, token, provider, tmp_path, tls):
         pass
-    # So a read-only root would have done.
+    # No file was added or removed, so the services can run on a read-only root.
     assert {image: image.files() for image in before} == before
 
 
@@ -179,7 +179,7 @@ def test_the_built_images_complete_a_turn_as_their_user_on_a_read_only_root(
 
 @contextlib.contextmanager
 def after_a_turn(api, workplace, images, token, provider, tmp_path, tls):
-    """Gives the three pods, once they have passed their probes and completed a turn with an approval."""
+    """Yield the three pods, once they have passed their probes and completed a turn with an approval."""
     addresses = loopback_addresses(api.get("deployments,services"))
     client = ["--address", f"{addresses['agentengine']}:50051", "--token", token, "--app", "claims", "--json"]
     authority = turn_on_tls(api, workplace) if tls else None

@@ -58,7 +58,7 @@ def connections(sources, targets, *ports):
 
 
 def possible(manifests, hosts):
-    """Every allowed connection that begins or ends in our namespace."""
+    """Return every allowed connection that begins or ends in our namespace."""
     policies = [policy for each in manifests for policy in each.of_kind("NetworkPolicy").values()]
     return {
         (a, b, port)
@@ -100,7 +100,7 @@ def test_the_services_reach_what_they_need_and_nothing_else(tmp_path, collecting
     assert possible([core, free, shut], ours | neighbours | ELSEWHERE) == expected
 
 
-def way_out(manifests):
+def egress_of(manifests):
     hosts = ELSEWHERE | {
         "pod": pod_of(manifests, "claims-toolpod"),
         "runtime": pod_of(manifests, "claims-runtime"),
@@ -147,7 +147,7 @@ def test_egress_is_what_the_file_says_or_a_warning_tells_how_it_differs(
     tmp_path, agent_yaml, flags, expected, warning
 ):
     manifests = render(tmp_path, agent_yaml, *flags)
-    assert way_out(manifests) == expected
+    assert egress_of(manifests) == expected
     assert warning in manifests.warnings if warning else manifests.warnings == ""
 
 
@@ -157,7 +157,7 @@ def test_azures_node_service_is_not_among_the_public_addresses(tmp_path):
     assert "168.63.129.16/32" in public_addresses["ipBlock"]["except"]
 
 
-def test_a_widened_list_is_marked_in_the_output_too(tmp_path):
+def test_an_allow_list_that_is_widened_to_ports_has_a_warning_in_the_manifests(tmp_path):
     assert render(tmp_path, OPENAI, "--allow-list", "ports").text.startswith(
         "# Warning: The tool pod may reach"
     )
@@ -188,7 +188,7 @@ def test_removing_the_last_host_replaces_the_cilium_policy(tmp_path):
 
 
 def reach_of(manifests, deployment):
-    """A function that says whether that Deployment's pods reach a host's port."""
+    """Return a function that says whether that Deployment's pods reach a host's port."""
     arguments = (manifests.of_kind("NetworkPolicy").values(), pod_of(manifests, deployment))
     if cilium := manifests.of_kind("CiliumNetworkPolicy").get(deployment):
         return functools.partial(cilium_allows, cilium["spec"], *arguments)
@@ -232,7 +232,7 @@ def test_only_the_tool_pod_gets_to_the_credentials_of_only_the_cloud_that_was_as
     addresses = ["169.254.169.254", "169.254.169.252", "169.254.170.23", "168.63.129.16", "198.51.100.7"]
     pod, runtime = reach_of(manifests, "claims-toolpod"), reach_of(manifests, "claims-runtime")
     if form == "cilium":
-        # Also when the listed name's DNS gives those addresses.
+        # Check the worst case, in which the listed name resolves to those addresses.
         pod = functools.partial(pod, name="a.example.com")
         assert pod(Host("169.254.170.23", on_node=True), 80) == bool(cloud)
 

@@ -23,5 +23,5 @@ async def test_a_service_that_waits_is_alive_and_one_whose_loop_is_stuck_is_not(
         assert "starting or draining" in await asyncio.to_thread(complaint, "ready")
         await server.set_ready(True)
         assert await asyncio.to_thread(complaint, "ready") == ""
-        # Not in a thread, so the server's loop is stuck meanwhile.
+        # This probe does not run in a thread, so it blocks the server's event loop.
         assert "Deadline Exceeded" in complaint("live")

@@ -1,4 +1,4 @@
-"""The evaluator that the network tests rest on."""
+"""The NetworkPolicy evaluator that test_network.py relies on."""
 
 import pytest
 import yaml

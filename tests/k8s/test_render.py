@@ -1,4 +1,4 @@
-"""What the manifests hold."""
+"""The objects, secrets and names in the rendered manifests, and errors for bad input."""
 
 import base64
 import os
@@ -34,7 +34,7 @@ def everything(tmp_path_factory):
         ("claims-toolpod", ToolPodSettings),
     ],
 )
-def test_each_service_has_its_own_objects_time_to_drain_and_room(everything, name, settings):
+def test_each_service_has_its_own_objects_time_to_drain_and_enough_memory(everything, name, settings):
     def chosen(selector):
         pods = {each: everything.pod(each) for each in everything.of_kind("Deployment")}
         return [each for each, pod in pods.items() if selects(selector, pod["metadata"]["labels"])]
@@ -104,7 +104,7 @@ def test_each_service_gets_only_its_own_secrets(everything):
 def test_the_tool_pods_container_gets_only_what_is_granted(tmp_path, grants, expected):
     secret = {name: f"é '$x\n{name}" for name in ("OPENAI_KEY", "BANK_KEY", "ADMIN_KEY", "REGION")}
     manifests = render(tmp_path, f"runtime_env: [REGION]\nsandboxes: {grants}")
-    # In the service's place, a program that prints its variables.
+    # Replace the service with a program that prints its variables.
     manifests.container("claims-toolpod")["command"][-2:] = ["env", "-0"]
     objects = {
         ("Deployment", "claims-toolpod"): manifests.of_kind("Deployment")["claims-toolpod"],
@@ -131,7 +131,7 @@ def stored(keys):
     ("scaling", "bounds"),
     [("", (2, 10)), ("scaling: {replicas: 1}", (1, 10)), ("scaling: {replicas: '12'}", (12, 24))],
 )
-def test_scaling_replicas_is_the_fewest(tmp_path, scaling, bounds):
+def test_scaling_replicas_sets_the_autoscalers_minimum(tmp_path, scaling, bounds):
     specs = [each["spec"] for each in render(tmp_path, scaling).of_kind("HorizontalPodAutoscaler").values()]
     assert [(spec["minReplicas"], spec["maxReplicas"]) for spec in specs] == [bounds, bounds]
 
@@ -214,6 +214,6 @@ def test_an_entrypoint_in_the_shell_does_not_stand_in_for_the_file_that_the_pods
         ("network: {egress: [fqdn: bücher.example]}", [], "Write its xn-- form"),
     ],
 )
-def test_bad_input_gets_an_error_that_names_it(tmp_path, agent_yaml, flags, message):
+def test_bad_input_to_render_gets_an_error_that_names_it(tmp_path, agent_yaml, flags, message):
     with pytest.raises(SetupError, match=message):
         render(tmp_path, agent_yaml, *flags)

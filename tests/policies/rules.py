@@ -20,6 +20,7 @@ def policy(kind, value):
 
 
 def put(stack, *entries):
+    """Put these guardrails and policies in force, in place of all others."""
     body = {
         "guardrails": [each for each in entries if "action" in each],
         "policies": [each for each in entries if "action" not in each],
@@ -29,7 +30,7 @@ def put(stack, *entries):
 
 
 def matches(stack, execution_id):
-    """Each activity's path with each policy that matched there, and what it did."""
+    """Return each policy match as the activity's path, the policy's name, its action and its stage."""
     return [
         (activity["path"], match["name"], match["action"], match["stage"])
         for activity in stack.activities(execution_id)
@@ -38,7 +39,7 @@ def matches(stack, execution_id):
 
 
 def readable(stack, execution_id):
-    """Everything that a caller can read of a turn, and the services' logs."""
+    """Return, as one text, everything that a caller can read of a turn, and the services' logs."""
     execution = stack.execution(execution_id)
     events = stack.watch(execution_id).read_all()
     history = stack.history(execution["session_id"])
@@ -46,7 +47,7 @@ def readable(stack, execution_id):
 
 
 def agree(turn):
-    """Answers that approve every wait of either kind."""
+    """Return answers that approve every review and every approval of a turn."""
     return {
         each["id"]: APPROVE if "guardrail_review" in each["value"] else {"confirmed": True}
         for each in turn["interrupts"]

@@ -47,7 +47,7 @@ def test_a_model_that_is_not_listed_by_its_own_name_gets_no_request(stack, allow
     ("entry", "requests"),
     [(policy("AUTHORIZED_MODELS", ["scripted"]), 0), (policy("MAX_LLM_CALLS_PER_EXECUTION", 1), 1)],
 )
-def test_a_judge_is_held_to_the_allow_list_and_counted(stack, entry, requests):
+def test_a_judge_is_subject_to_the_model_allow_list_and_the_call_limit(stack, entry, requests):
     stack.deploy(
         lambda kit: guarded(
             kit, inputs=[judged_by(agent(kit, "judge", model=kit.chat_model, output_type=Ruling))]
@@ -110,7 +110,7 @@ def test_a_sessions_tokens_add_up_over_its_turns(stack):
     assert stack.invoke()["response"] == "Elsewhere."
 
 
-def test_no_call_is_sent_once_the_time_is_up(stack):
+def test_no_call_is_sent_after_the_duration_limit(stack):
     put(stack, policy("MAX_EXECUTION_DURATION_MS", 2000))
     stack.script(Reply(pause := Pause(), lookup("a")))
     turn = stack.invoke(wait=False)
@@ -122,7 +122,7 @@ def test_no_call_is_sent_once_the_time_is_up(stack):
     assert stack.effects() == []
 
 
-def test_time_spent_suspended_or_failed_is_not_counted(stack):
+def test_time_spent_suspended_or_failed_does_not_count_toward_the_duration_limit(stack):
     def an_hour_passes():
         stack.sql(
             "UPDATE executions SET created_at = created_at - 3600000000, "
@@ -141,7 +141,7 @@ def test_time_spent_suspended_or_failed_is_not_counted(stack):
 
 @pytest.mark.parametrize("model", ["model", "chat_model"])
 @pytest.mark.parametrize("limit", [("MAX_LLM_CALLS_PER_EXECUTION", 1), ("MAX_TOKENS_PER_EXECUTION", 500)])
-def test_a_failed_call_counts_also_after_a_retry(stack, model, limit):
+def test_a_failed_call_counts_toward_a_budget_also_after_a_retry(stack, model, limit):
     stack.deploy(lambda kit: Agent(name="desk", model=getattr(kit, model)))
     put(stack, policy(*limit))
     stack.script(Reply(finish="length", usage={"input_tokens": 5000}), "Unreached.")

@@ -112,7 +112,7 @@ def test_a_blocked_response_fails_the_turn_and_reaches_nobody(stack, reply):
     assert stack.http.post(f"/api/v1/executions/{stream.execution_id}/retry").status_code == 400
 
 
-def test_the_words_of_a_refusal_are_screened_too(stack):
+def test_the_text_of_a_models_refusal_is_redacted(stack):
     put(stack, guardrail("modify", "llm_output"))
     stack.script(Reply(refusal=f"I cannot use {CARD}."))
     assert "I cannot use [CARD]." in stack.invoke()["error"]
@@ -209,7 +209,7 @@ def test_an_outcome_that_outlives_its_engine_is_screened_by_the_next(stack):
     assert b"passed outlived" not in stack.stored_bytes()
 
 
-def test_guardrails_run_in_order_ignoring_case_each_on_what_the_last_left(stack):
+def test_guardrails_ignore_case_and_each_reads_the_output_of_the_one_before(stack):
     put(
         stack,
         guardrail("modify", pattern="cat", to="dog", name="first"),

@@ -146,7 +146,7 @@ def test_a_file_in_a_tools_result_is_redacted_and_its_image_stays(stack):
     assert (stack.requests[-1].files, stack.requests[-1].images) == ([("scan.txt", b"card [CARD]")], [PIXELS])
 
 
-def test_a_text_file_in_a_message_is_redacted_and_one_that_cannot_be_read_is_refused(stack):
+def test_a_text_file_in_a_message_is_redacted_and_one_that_cannot_be_read_is_blocked(stack):
     def send(data):
         url = f"data:text/plain;base64,{base64.b64encode(data).decode()}"
         return stack.post("/invoke", content=[{"type": "input_file", "filename": "a.txt", "file_data": url}])

@@ -15,7 +15,7 @@ from agentengine_testing import Call
 from engine_svc.policies.document import read_file
 from tests.cli.commands import run, the_error
 from tests.policies.rules import CARD, agree, guardrail, policy, put
-from tests.support.manual import manual_page
+from tests.support.manual import code_blocks
 
 GOOD = r"""guardrails:
   - name: cards
@@ -91,7 +91,7 @@ def in_force(stack):
         ),
     ],
 )
-def test_a_fault_is_named_with_its_file_and_entry(tmp_path, old, new, message):
+def test_a_mistake_in_a_policy_file_is_reported_with_its_file_and_entry(tmp_path, old, new, message):
     file = tmp_path / "policies.yaml"
     file.write_text(GOOD.replace(old, new), encoding="utf-8")
     with pytest.raises(SetupError, match=f"^{re.escape(str(file))}.*{re.escape(message)}"):
@@ -146,7 +146,7 @@ def test_the_command_applies_a_file_with_no_restart_and_lists_it(stack, tmp_path
         ({}, "The body is empty"),
     ],
 )
-def test_a_faulty_request_leaves_the_policies_in_force(stack, body, message):
+def test_an_invalid_request_leaves_the_policies_in_force(stack, body, message):
     put(stack, policy("MAX_TOKENS_PER_SESSION", 0))
     response = stack.http.put("/api/v1/policies", json=body)
 
@@ -164,10 +164,10 @@ def test_the_http_and_grpc_apis_accept_the_policies_that_they_return(stack):
     )
     shown, service = stack.get("/api/v1/policies"), PolicyServiceStub(stack.channel)
     service.ApplyPolicies(service.GetPolicies(api.GetPoliciesRequest()))
-    with pytest.raises(grpc.RpcError) as refusal:
+    with pytest.raises(grpc.RpcError) as raised:
         service.ApplyPolicies(api.PolicySet(policies=[api.Policy(type="MAX_FUN")]))
 
-    assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+    assert raised.value.code() == grpc.StatusCode.INVALID_ARGUMENT
     assert stack.get("/api/v1/policies") == shown == stack.http.put("/api/v1/policies", json=shown).json()
     assert shown["guardrails"][0]["config"]["replacement_text"] == ""
     assert "agentengine.v1.PolicyService" in ProtoReflectionDescriptorDatabase(stack.channel).get_services()
@@ -194,14 +194,13 @@ def test_a_restart_applies_the_file_only_if_it_has_changed(stack, tmp_path, monk
     assert in_force(stack)["policies"][1]["int_value"] == 9
 
 
-def test_the_example_in_the_manual_runs(stack, tmp_path):
-    page = manual_page("policies.md")
-    (tmp_path / "policies.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+def test_the_manuals_policy_file_reviews_redacts_and_denies_as_described(stack, tmp_path):
+    (tmp_path / "policies.yaml").write_text(code_blocks("policies.md", "yaml")[0])
     assert policies(stack, "apply", tmp_path / "policies.yaml").returncode == 0
     stack.script(Call("lookup", {"item": "order 7"}), f"We guarantee a refund to {CARD}.", Call("ping"))
 
     turn = stack.invoke()
-    documented = json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])["guardrail_review"]
+    documented = json.loads(code_blocks("policies.md", "json")[0])["guardrail_review"]
     assert turn["suspend_payload"]["guardrail_review"] | {"review_id": documented["review_id"]} == documented
     assert stack.resume(turn, agree(turn))["response"] == "We guarantee a refund to [CARD]."
     assert "does not allow the tool 'ping'" in stack.invoke()["error"]

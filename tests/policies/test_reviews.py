@@ -13,7 +13,7 @@ from tests.support.stack import kinds, outputs, text_of
 
 
 @pytest.fixture(autouse=True)
-def reviewed(stack):
+def review_risky_responses(stack):
     put(stack, review())
 
 
@@ -81,7 +81,7 @@ def test_a_denial_fails_the_turn_with_the_response_undisclosed(stack):
     assert stack.invoke(session_id=turn["session_id"])["response"] == "A new start."
 
 
-def test_arguments_alone_can_call_for_a_review_and_a_block_beats_it(stack):
+def test_a_match_in_arguments_starts_a_review_and_a_block_overrides_a_review(stack):
     put(stack, review(), guardrail("block", "llm_output"))
     stack.script(lookup("risky"), f"A risky {CARD}")
 
@@ -126,7 +126,7 @@ def test_a_review_changes_no_later_tool_choice(stack):
     assert [each.body.get("tool_choice") for each in stack.requests] == ["required", None]
 
 
-def test_the_apps_code_never_hears_of_a_review(stack):
+def test_a_review_adds_no_item_to_the_result_that_the_apps_code_gets(stack):
     async def list_items(result):
         return json.dumps([item.type for item in result.new_items])
 
@@ -138,7 +138,7 @@ def test_the_apps_code_never_hears_of_a_review(stack):
     assert json.loads(outputs(stack.requests[-1])[0]) == ["message_output_item"]
 
 
-def test_a_review_takes_none_of_max_turns(stack):
+def test_a_review_does_not_count_toward_max_turns(stack):
     stack.deploy(lambda kit: agent(kit, "desk", nested(kit, "clerk", "lookup", max_turns=2)))
     stack.script(ask("clerk", "tea"), lookup("risky"), "Found.", "Done.")
     turn = stack.invoke()
@@ -157,7 +157,6 @@ def test_a_judges_response_is_held_like_any_other_and_never_streamed(stack):
 
 
 def test_a_held_response_stays_hidden_after_a_cancel_and_is_erased_with_its_user(stack):
-    put(stack, review())
     stack.script("A risky plan, 5521.")
     turn = stack.invoke(user_id="held-and-gone")
     stack.cancel(turn["execution_id"])

@@ -1,4 +1,4 @@
-"""What guardrails make of a text."""
+"""How a guardrail finds and replaces matches in text and in JSON."""
 
 import pytest
 
@@ -32,16 +32,16 @@ def redacting(*patterns, **settings):
         (["12"], '{"a":"12","b":12}', '{"a":"#","b":#}'),
         (["a"], "[" * 100_000 + "a", "[" * 100_000 + "#"),
         (["(a+)+$"], "a" * 100_000 + "!", "a" * 100_000 + "!"),
-        # Too large to be searched for together.
+        # These patterns are too large to be combined into one search.
         ([rf"{n}\pL{{200}}" for n in range(9)], "1" + "a" * 201, "#a"),
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_matches_are_replaced(patterns, text, left):
+def test_a_modify_guardrail_replaces_each_match_in_text_or_json(patterns, text, left):
     assert redacting(*patterns).text(text) == left
 
 
-def test_only_the_string_values_of_arguments_change():
+def test_only_the_string_values_of_arguments_are_redacted():
     given = b'{"12": [12, {"b": "a12"}], "c": null}'
     assert redacting("12").arguments(given) == b'{"12":[12,{"b":"a#"}],"c":null}'
 

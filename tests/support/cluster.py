@@ -1,4 +1,4 @@
-"""Replicas of the three services, started singly as an operator would, with credentials and TLS."""
+"""Replicas of the three services, started one by one as an operator would, with credentials and TLS."""
 
 import contextlib
 import copy
@@ -25,7 +25,7 @@ PEER_NAME = "engine.internal"
 
 
 class Replica:
-    """One process, which keeps its addresses across restarts. `settings` are its flags."""
+    """One service's process, which keeps its addresses across restarts. `settings` are its flags."""
 
     def __init__(self, cluster, role, settings, environ):
         self.role, self.settings, self.environ = role, settings, environ
@@ -59,7 +59,7 @@ class Replica:
         self._process.popen.send_signal(number)
 
     def wait(self):
-        """The exit status, with all of the output in `log`."""
+        """Wait for the process to exit, and return its status. `log` then has all of its output."""
         until(lambda: self.exit_status is not None)
         self.kill()
         return self.exit_status
@@ -87,9 +87,10 @@ class Replica:
 
 
 class Cluster(Stack):
-    """Its own requests go to the first engine, and those of `via(engine)` to that one.
+    """A `Stack` with several replicas of each service.
 
-    `replicas` says how many engines, runtimes and pods it starts with. `add` makes more, or other ones.
+    Its requests go to the first engine, and those of `via(engine)` go to that engine.
+    `replicas` says how many engines, runtimes and pods it starts with. `add` makes more.
     """
 
     def __init__(self, folder, replicas=(2, 2, 2), manifest=None, env="", **engine_flags):
@@ -123,7 +124,7 @@ class Cluster(Stack):
         return "ipv4:" + ",".join(addresses)
 
     def add(self, role, app="", environ=None, **settings):
-        """A replica that is not yet started. `app` goes into its token."""
+        """Add a replica, and return it without starting it. `app` goes into its service token."""
         if role == "engine":
             given = {name: self.new_address() for name in ("listen", "http_listen", "internal_listen")}
             given |= {"runtime": self.targets["runtime"], "toolpod": self.targets["toolpod"]}
@@ -150,6 +151,7 @@ class Cluster(Stack):
         return replica
 
     def via(self, engine):
+        """Return a copy of this cluster that sends its requests to `engine`."""
         client = copy.copy(self)
         client.http = engine.http
         return client
@@ -160,6 +162,7 @@ class Cluster(Stack):
         return grpc.secure_channel(address, credentials, options)
 
     def pod_of(self, effect):
+        """Return the tool pod that wrote this entry of the ledger."""
         return next(pod for pod in self.toolpods if pod.pid == effect["pid"])
 
     def reset(self):
@@ -169,7 +172,7 @@ class Cluster(Stack):
 
 
 class _Replicas:
-    """What `Stack` needs of its services."""
+    """All replicas of a cluster, with the methods of `LocalServices` that `Stack` calls."""
 
     def __init__(self, store_path):
         self.store_path = store_path

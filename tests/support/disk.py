@@ -19,7 +19,7 @@ class SmallDisk:
         self._megabytes = megabytes
 
     def __enter__(self):
-        # Not under pytest's temporary folder, which PostgreSQL's user may not enter.
+        # The disk is outside pytest's temporary folder, because PostgreSQL's user may not enter that.
         self.path = Path(tempfile.mkdtemp(prefix="disk-"))
         command = ["mount", "-t", "tmpfs", "-o", f"size={self._megabytes}m,mode=755", "tmpfs", self.path]
         mounted = subprocess.run(command, capture_output=True, text=True)
@@ -63,7 +63,7 @@ class SmallDisk:
 
     @contextlib.contextmanager
     def postgres_url(self, server):
-        """A new database of a server on this machine, with its data files here and its log elsewhere.
+        """Yield the URL of a new database on a local server. Its data files are here, and its log is not.
 
         An empty store takes about 14 MB.
         """
@@ -71,12 +71,12 @@ class SmallDisk:
         (folder := self.path / name).mkdir()
         sql(server.url, f"CREATE TABLESPACE {name} LOCATION '{hand_over(folder)}'")
         sql(server.url, f"CREATE DATABASE {name} TABLESPACE {name}")
-        # Until then a new database's files have holes, which the server cannot fill on a full disk.
+        # Until a checkpoint, a new database's files have holes, which cannot be filled on a full disk.
         sql(server.url, "CHECKPOINT")
         try:
             yield f"{server.url.rpartition('/')[0]}/{name}"
         finally:
-            # Any connection may have to write this database's pages out, and other tests share the server.
+            # Grow the disk first, because another test's connection may have to write this database's pages.
             subprocess.run(["mount", "-o", f"remount,size={4 * self._megabytes}m", self.path], check=True)
             sql(server.url, f"DROP DATABASE {name} WITH (FORCE)")
             sql(server.url, f"DROP TABLESPACE {name}")

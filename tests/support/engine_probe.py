@@ -7,7 +7,7 @@ from tests.support.stack import until
 
 
 def probe_engine(stack, folder, label):
-    """Restart the engine with this folder on its path. Gives a function that asks for the labelled count."""
+    """Restart the engine with this folder on its path. Return a function that reads the labelled count."""
 
     def count():
         stack.logs["engine"].clear()

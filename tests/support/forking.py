@@ -22,7 +22,7 @@ from pathlib import Path
 
 from agentengine_cli.local.services import LocalServices, ServiceProcess
 
-# As the command does, before it imports gRPC.
+# This quiets gRPC's own log. The `agentengine` command sets the same before it imports gRPC.
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
 Request = namedtuple("Request", "arguments cwd environ servers")

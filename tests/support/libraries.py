@@ -1,3 +1,5 @@
+"""Skips a test that needs an optional library, if that library is not installed."""
+
 import importlib.util
 
 from tests.support.programs import skip_unless_ci

@@ -9,7 +9,7 @@ PDF = b"%PDF-1.4\n1 0 obj\n<<>>\nendobj\n%%EOF\n"
 
 
 def png(side=8, seed=0):
-    """A real image of noise, of about 3 * side * side bytes, which no store can compress."""
+    """Return a PNG of about 3 * side * side bytes. It is noise, so that no store can compress it."""
 
     def chunk(kind, body):
         return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))

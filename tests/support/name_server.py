@@ -8,9 +8,10 @@ import time
 
 
 class NameServer(socketserver.UDPServer):
-    """Like a headless Service: it answers any name with the addresses in `hosts`, or says that it is unknown.
+    """Answers any name with the addresses in `hosts`, as a headless Service does.
 
-    It also says so to the next `misses` look-ups, and records their times in `missed_at`.
+    With no hosts, it says that the name is unknown. It also says that to the next `misses` look-ups, and
+    records their times in `missed_at`.
     """
 
     def __init__(self):

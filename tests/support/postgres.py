@@ -27,7 +27,7 @@ _HOW_TO_GET = "Install PostgreSQL 15 or later with pgvector, and put its bin fol
 
 
 def sql(url, statement, *parameters):
-    """The rows of one statement, as tuples. It works inside a running event loop too."""
+    """Run one statement, and return its rows as tuples. It works inside a running event loop too."""
 
     async def run():
         connection = await asyncpg.connect(url, timeout=30, statement_cache_size=0)
@@ -41,13 +41,13 @@ def sql(url, statement, *parameters):
 
 
 def with_port(url, port):
-    """The same database, through a proxy or pooler on loopback."""
+    """Return the URL of the same database behind a proxy or pooler on this loopback port."""
     parts = urlsplit(url)
     return parts._replace(netloc=f"{parts.netloc.rpartition('@')[0]}@127.0.0.1:{port}").geturl()
 
 
 def unprivileged():
-    """Options for `subprocess`, since PostgreSQL and PgBouncer refuse to run as root."""
+    """Return `subprocess` options that drop root, because PostgreSQL and PgBouncer do not run as root."""
     if os.geteuid():
         return {}
     nobody = pwd.getpwnam("nobody")
@@ -55,6 +55,7 @@ def unprivileged():
 
 
 def hand_over(path):
+    """Make the server's user the owner of `path`, and return the path."""
     if user := unprivileged():
         os.chown(path, user["user"], user["group"])
     return path
@@ -62,14 +63,14 @@ def hand_over(path):
 
 @contextlib.contextmanager
 def server_folder():
-    """Not under pytest's temporary folder, which only its owner may enter."""
+    """Yield a folder for a server. It is outside pytest's folder, which the server may not enter."""
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
         yield hand_over(Path(folder))
 
 
 @contextlib.contextmanager
 def reserved_port():
-    """A port that a server can bind again and again, and that is given to nothing else meanwhile."""
+    """Yield a port that a server can bind many times. The system gives it to nothing else meanwhile."""
     with socket.socket() as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
@@ -78,7 +79,7 @@ def reserved_port():
 
 @functools.cache
 def programs():
-    """PostgreSQL's bin folder; or a copy, when it is installed where only root can reach it."""
+    """Return PostgreSQL's bin folder, or a copy of it if only root can reach the original."""
     folder = Path(require_program("initdb", _HOW_TO_GET)).resolve().parent
     if not unprivileged() or all(each.stat().st_mode & 0o001 for each in folder.parents):
         return folder
@@ -114,7 +115,7 @@ class Server:
             sql(self.url, f"DROP DATABASE {name} WITH (FORCE)")
 
     def create_database(self, options=""):
-        """The URL of a new, empty one."""
+        """Create an empty database, and return its URL."""
         name = f"test_{secrets.token_hex(6)}"
         sql(self.url, f"CREATE DATABASE {name} {options}")
         self._databases.append(name)
@@ -160,13 +161,13 @@ class Postgres(Server):
         self._exit.close()
 
     def run(self, program, *arguments):
-        """One of PostgreSQL's programs, as the server's user and in its folder."""
+        """Run one of PostgreSQL's programs, as the server's user and in its folder."""
         command = [programs() / program, *arguments]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **unprivileged())
         assert done.returncode == 0, done.stderr
 
     def start(self):
-        """Returns once it takes connections. `settings` may be changed while it is stopped."""
+        """Start the server, and wait until it accepts connections. Each start reads `settings` again."""
         if self.process and self.process.poll() is None:
             return
         settings = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": ""}
@@ -188,13 +189,13 @@ class Postgres(Server):
             time.sleep(0.05)
 
     def stop(self, crash=False):
-        """With `crash` it writes nothing more, and must recover from its log at the next start."""
+        """Stop the server. With `crash` it writes nothing more, and must recover at the next start."""
         if self.process:
             self.process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
             self.process.wait()
 
     def kill(self):
-        """SIGKILL for all of its processes, as when its machine is lost."""
+        """Send SIGKILL to all of the server's processes, as when its machine is lost."""
         server = psutil.Process(self.process.pid)
         server.suspend()
         children = server.children()
@@ -202,7 +203,7 @@ class Postgres(Server):
             with contextlib.suppress(psutil.NoSuchProcess):
                 each.kill()
         self.process.wait()
-        # No server starts on this data while one of them still has its shared memory.
+        # Wait for the children to exit, because no new server starts while they hold the shared memory.
         for each in children:
             with contextlib.suppress(psutil.NoSuchProcess):
                 while each.status() != psutil.STATUS_ZOMBIE:
@@ -214,7 +215,7 @@ class Postgres(Server):
 
     @contextlib.contextmanager
     def read_only(self):
-        """Reads go on working, as they do on a full disk."""
+        """Make writes fail while reads still work, as on a full disk."""
         (self.data / "postgresql.auto.conf").write_text("default_transaction_read_only = on")
         self.process.send_signal(signal.SIGHUP)
         try:
@@ -229,6 +230,6 @@ class Postgres(Server):
 
 
 def shared_server():
-    """For tests that leave the server running."""
+    """Return a server for tests that never stop it: the one at TEST_POSTGRES_URL, or else a new one."""
     url = os.environ.get("TEST_POSTGRES_URL")
     return Server(url) if url else Postgres()

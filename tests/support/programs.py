@@ -1,3 +1,5 @@
+"""Skips a test that needs an external program, if that program is not installed."""
+
 import os
 import shutil
 
@@ -10,7 +12,7 @@ def skip_unless_ci(reason):
 
 
 def require_program(name, how_to_get):
-    """The program's path."""
+    """Return the program's path, or skip the test if it is not on PATH."""
     path = shutil.which(name)
     if path is None:
         skip_unless_ci(f"{name} is not on PATH. {how_to_get}")

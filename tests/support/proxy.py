@@ -12,6 +12,8 @@ _DIRECTIONS = ("requests", "answers")
 
 
 class _Link:
+    """One proxied connection: the client's socket and the server's."""
+
     def __init__(self, client, server):
         self.client, self.server = client, server
         self.flowing = {direction: threading.Event() for direction in _DIRECTIONS}
@@ -34,8 +36,10 @@ class _Link:
 
 
 class Proxy:
+    """Forwards connections from `port` to `target_port`, and cuts or delays them when a test asks."""
+
     def __init__(self, target_port):
-        """`target_port` may be changed, and then holds for new connections."""
+        """`target_port` may be changed later. The change applies to new connections."""
         self.target_port = target_port
         self.lost_answers = 0
         # How many times a client has sent something and been answered.
@@ -79,6 +83,7 @@ class Proxy:
                 link.hold(held)
 
     def heal(self):
+        """End every fault, and deliver the bytes that were held."""
         with self._lock:
             self._refusing, self._held, self._losing = False, (), None
             for link in self._links:

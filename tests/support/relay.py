@@ -15,7 +15,7 @@ class Cut(Exception):
 
 
 class Relay(grpc.GenericRpcHandler):
-    """Passes every RPC on. `watch` gives the hooks of a new stream: `to_service` and `to_engine`.
+    """Forwards every RPC. `watch` returns the hooks of a new stream: `to_service` and `to_engine`.
 
     A hook is given each message before it is passed on. It may change one that fits in a frame.
     """
@@ -23,7 +23,7 @@ class Relay(grpc.GenericRpcHandler):
     carrier = ""
     # The types of the messages to the service and to the engine.
     kinds = ()
-    # Without this, a message that was held up is acted on even if the engine has left.
+    # If this is False, the service acts on a delayed message even after the engine has disconnected.
     passes_cancels = True
 
     def __init__(self, channel):

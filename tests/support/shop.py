@@ -12,7 +12,7 @@ client = AsyncOpenAI()
 
 
 class Kit:
-    """What a test's graph is built from. The plain Runner has one of the same shape."""
+    """The models and tools that a test builds its graph from. The plain Runner has a kit like it."""
 
     def __init__(self):
         self.app = app
@@ -36,15 +36,11 @@ def desk(kit):
     return Agent(name="desk", instructions="Help.", model=kit.model, tools=kit.tools())
 
 
-def chat_desk(kit):
-    return desk(kit).clone(model=kit.chat_model)
-
-
 @app.entrypoint
 def build():
     kit = Kit()
     deployed = folder() / "graph"
-    # A pod builds one graph for good, so it takes a test's only on a stack that is that test's own.
+    # A tool pod builds its graph only once, so a pod that tests share always uses the default graph.
     in_shared_pod = os.environ["RUNNER_MODE"] == "tool" and "DEPLOY_TO_POD" not in os.environ
     if in_shared_pod or not deployed.exists():
         return desk(kit)

@@ -1,4 +1,4 @@
-"""The three real services on the app under test, with a scripted provider and clients for both fronts."""
+"""The three real services on the app under test, with a scripted provider and HTTP and gRPC clients."""
 
 import contextlib
 import itertools
@@ -28,7 +28,7 @@ TOOL_FAILURE = "An error occurred while running the tool."
 
 
 def until(condition, timeout=60):
-    """Wait for a condition to give something true, and return that."""
+    """Wait until the condition returns a true value, and return that value."""
     began = time.monotonic()
     while not (value := condition()):
         waited = time.monotonic() - began
@@ -39,7 +39,7 @@ def until(condition, timeout=60):
 
 
 def text_of(events, tool_call_id=""):
-    """What a client that obeys `reset` ends up with, for the main agent or for one nested call."""
+    """Return the text of the main agent, or of one nested call, with each `reset` event applied."""
     text = ""
     for event in events:
         if event["chunk_type"] == "text" and event["metadata"]["tool_call_id"] == tool_call_id:
@@ -50,7 +50,7 @@ def text_of(events, tool_call_id=""):
 
 
 def kinds(events):
-    """The chunk types, with each run of text as one."""
+    """Return the events' chunk types. Consecutive text events count as one."""
     types = [event["chunk_type"] for event in events]
     return [
         kind for index, kind in enumerate(types) if kind != "text" or types[index - 1 : index] != ["text"]
@@ -58,7 +58,7 @@ def kinds(events):
 
 
 def outputs(request):
-    """The tool outputs that a provider request holds, on either API."""
+    """Return the tool outputs in a provider request, for Chat Completions or Responses."""
     if "messages" in request.body:
         return [each["content"] for each in request.body["messages"] if each["role"] == "tool"]
     return [each["output"] for each in request.body["input"] if each.get("type") == "function_call_output"]
@@ -100,6 +100,8 @@ class EventStream:
 
 
 class Stack:
+    """An engine, a runtime and a tool pod as real processes, with methods that call and inspect them."""
+
     # Under `--store=postgres`, the server on which each stack gets a database.
     server = None
 
@@ -111,7 +113,7 @@ class Stack:
         self.folder = folder
         if self.server and "store" not in engine_flags:
             engine_flags["store"] = self.server.create_database()
-        # Where `sql` goes when the store is PostgreSQL, and otherwise None.
+        # The store's URL if it is PostgreSQL, and otherwise None.
         self.postgres_url = url if (url := engine_flags.get("store", "")).startswith("postgres") else None
         self.logs = {"engine": [], "runtime": [], "toolpod": []}
         self._streams = []
@@ -151,7 +153,7 @@ class Stack:
         )
 
     def reset(self):
-        """Make it as new for the next test, but for what the store holds."""
+        """Prepare the stack for the next test. The store keeps its rows."""
         for stream in self._streams:
             stream.response.close()
         self._streams.clear()
@@ -161,7 +163,8 @@ class Stack:
         cancelled = [self.cancel(each["execution_id"]) for page in pages for each in page["executions"]]
         (self.folder / "graph").unlink(missing_ok=True)
         if cancelled:
-            # A request that was on its way would take the next test's first step. This turn follows it.
+            # Run one turn, so that a model request that is still in flight arrives now. It would otherwise
+            # use up the next test's first scripted step.
             self.provider.reset()
             self.invoke()
         self.provider.reset()
@@ -184,7 +187,7 @@ class Stack:
         self.services.wait_ready()
 
     def metadata_of(self, role):
-        """What a service with this role sends with its calls to the engine."""
+        """Return the gRPC metadata that a service with this role sends to the engine."""
         key = service_tokens.ServiceKey(self.services.credential("engine")["AGENTENGINE_SERVICE_KEY"])
         return [("authorization", f"Bearer {key.client_credential(service_tokens.Identity(role))}")]
 
@@ -196,10 +199,12 @@ class Stack:
         return self.provider.requests
 
     def effects(self, tool=None):
+        """Return the entries that tools have written to the ledger, for one tool or for all."""
         entries = [json.loads(line) for line in (self.folder / "ledger").read_text().splitlines()]
         return [entry for entry in entries if tool in (None, entry["tool"])]
 
     def open_gate(self, name):
+        """Let the tools that wait at this gate continue."""
         (self.folder / "gates" / name).touch()
 
     def get(self, path, **query):
@@ -234,6 +239,7 @@ class Stack:
         return self.get(f"/api/v1/executions/{execution_id}")["execution"]
 
     def settled(self, execution_id):
+        """Wait until the execution has ended or is suspended, and return it."""
         until(lambda: self.execution(execution_id)["status"] not in ("pending", "running"))
         return self.execution(execution_id)
 
@@ -253,7 +259,7 @@ class Stack:
         return self.post(f"/api/v1/sessions/{session_id}/branches", **body)["session_id"]
 
     def sql(self, statement, *parameters):
-        """Each `?` stands for a parameter."""
+        """Run a statement on the store, and return its rows. Each `?` stands for a parameter."""
         if self.postgres_url:
             numbers = itertools.count(1)
             numbered = re.sub(r"\?", lambda _: f"${next(numbers)}", statement)
@@ -269,7 +275,7 @@ class Stack:
         return [name for (name,) in self.sql(listing)]
 
     def stored_bytes(self):
-        """SQLite's files; or every value of every row in PostgreSQL, whose files keep deleted rows."""
+        """Return SQLite's files. For PostgreSQL, return every row, because its files keep deleted rows."""
         if self.postgres_url:
             rows = [row for table in self.tables() for row in self.sql(f"SELECT * FROM {table}")]
             return b"\n".join(

@@ -25,11 +25,12 @@ def folder():
 
 
 def pod_pid():
-    """Every service under test leads a process group, and a pod's workers are in the pod's."""
+    """Return the tool pod's process id. It is also the id of the process group that its workers are in."""
     return os.getpgrp()
 
 
 def note(tool, **details):
+    """Add an entry to the ledger, which `Stack.effects` reads."""
     entry = {"tool": tool, **details, "key": app.get_idempotency_key(), "pid": pod_pid()}
     with (folder() / "ledger").open("a") as ledger:
         ledger.write(json.dumps(entry) + "\n")

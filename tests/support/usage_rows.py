@@ -12,7 +12,7 @@ def day(days_ago=0):
 
 
 def call(user_id, model, dollars, *, on, app="shop", tokens=100):
-    """One call, of which 10 tokens are output. With `dollars` None, it has no price."""
+    """Return the row of one call that has 10 output tokens. With `dollars` None, it has no price."""
     cost = round((dollars or 0) * 10**9)
     return user_id, on, app, model, *UsageCounts(1, tokens - 10, 0, 10, 0, 0, int(dollars is not None), cost)
 

@@ -12,7 +12,7 @@ from agentengine_testing import Call, Fail, Pause, RawEvents, Reply
 from engine_svc.policies.document import read_file
 from tests.policies.rules import matches
 from tests.support.cluster import Cluster
-from tests.support.manual import manual_page
+from tests.support.manual import code_blocks
 from tests.support.stack import until
 
 CAP = "MAX_COST_PER_USER_PER_DAY"
@@ -132,7 +132,7 @@ def test_a_call_whose_tokens_nobody_counted_has_a_cost_only_if_its_model_is_free
     assert stack.invoke()["usage"].get("cost_usd", "absent") == cost
 
 
-def test_wild_counts_of_tokens_have_no_cost_and_leave_the_totals_readable(stack, user):
+def test_huge_token_counts_have_no_cost_and_leave_the_totals_readable(stack, user):
     counts = (2**62, 2**62, 2**62, 10**30)
     stack.script(*(ending("completed", "gpt-4o", input_tokens=count, output_tokens=1) for count in counts))
 
@@ -142,7 +142,7 @@ def test_wild_counts_of_tokens_have_no_cost_and_leave_the_totals_readable(stack,
     assert (sums["unpriced_calls"], sums["total_tokens"], "cost_usd" in sums) == (4, 0, False)
 
 
-def test_the_cap_holds_over_sessions_waits_and_restarts_for_that_user_and_day(stack, user):
+def test_the_cost_cap_holds_over_sessions_waits_and_restarts_for_that_user_and_day(stack, user):
     apply(stack, A_CENT_A_TOKEN, cap=0.25)
     stack.script(cents(10, Call("pay", {"amount": 1})), cents(14, "Hi."), cents(1, "Paid."))
     waiting = stack.invoke(user_id=user)
@@ -151,18 +151,18 @@ def test_the_cap_holds_over_sessions_waits_and_restarts_for_that_user_and_day(st
     # A replay that counted the first call again would be over the cap.
     assert stack.resume(waiting)["response"] == "Paid."
 
-    refused = stack.invoke(user_id=user)
+    denied = stack.invoke(user_id=user)
 
-    assert (refused["error_code"], len(stack.requests)) == ("policy_denied", 3)
-    assert f"{CAP} allows a user $0.25 a day, with $0.25 spent" in refused["error"]
-    assert [name for _, name, _, _ in matches(stack, refused["execution_id"])] == [CAP]
+    assert (denied["error_code"], len(stack.requests)) == ("policy_denied", 3)
+    assert f"{CAP} allows a user $0.25 a day, with $0.25 spent" in denied["error"]
+    assert [name for _, name, _, _ in matches(stack, denied["execution_id"])] == [CAP]
     stack.script("Hi.", "Good morning.")
     assert stack.invoke(user_id=f"not {user}")["response"] == "Hi."
     stack.sql("UPDATE usage_totals SET day = '2020-01-01' WHERE user_id = ?", user)
     assert stack.invoke(user_id=user)["response"] == "Good morning."
 
 
-def test_the_cap_stops_a_turn_that_waited_while_another_spent_the_rest(stack, user):
+def test_the_cost_cap_stops_a_turn_that_waited_while_another_spent_the_rest(stack, user):
     apply(stack, A_CENT_A_TOKEN, cap=0.05)
     stack.script(cents(1, Call("pay", {"amount": 1})), cents(4, "Hi."))
     waiting = stack.invoke(user_id=user)
@@ -171,7 +171,7 @@ def test_the_cap_stops_a_turn_that_waited_while_another_spent_the_rest(stack, us
     assert (stack.resume(waiting)["error_code"], len(stack.requests)) == ("policy_denied", 2)
 
 
-def test_calls_in_flight_pass_the_cap_and_no_later_one_does(stack, user):
+def test_calls_in_flight_may_exceed_the_cost_cap_and_no_later_call_is_sent(stack, user):
     apply(stack, A_CENT_A_TOKEN, cap=0.05)
     pauses = [Pause() for _ in range(3)]
     stack.script(*(cents(5, pause, Call("lookup", {"item": "a"})) for pause in pauses))
@@ -196,7 +196,7 @@ def test_under_a_cap_a_response_with_no_price_fails_its_turn_and_runs_no_tool(st
     assert total(stack, user)["unpriced_calls"] == 1
 
 
-def test_the_cap_holds_over_engines(tmp_path):
+def test_the_cost_cap_holds_over_engines(tmp_path):
     with Cluster(tmp_path, (2, 1, 1)) as cluster:
         first, second = (cluster.via(each) for each in cluster.engines)
         apply(cluster, A_CENT_A_TOKEN, cap=0.05)
@@ -219,8 +219,7 @@ def test_a_turn_that_names_no_user_is_not_capped(stack, user):
 
 
 def test_the_manuals_policies_can_be_applied_and_read_back(stack, tmp_path):
-    manual = manual_page("usage.md")
-    examples = re.findall(r"```yaml\n(.*?)```", manual, re.S)
+    examples = code_blocks("usage.md", "yaml")
     (tmp_path / "policies.yaml").write_text("".join(examples))
     given = read_file(tmp_path / "policies.yaml").policies.model_dump(exclude_unset=True)
 
@@ -245,7 +244,7 @@ def test_the_manuals_policies_can_be_applied_and_read_back(stack, tmp_path):
         ("policies: [{type: MAX_TOKENS_PER_SESSION, usd_value: 5}]", "Give it int_value, and no usd_value"),
     ],
 )
-def test_a_bad_price_or_cap_names_its_fault(tmp_path, text, fault):
+def test_a_bad_price_or_cap_is_reported_with_its_cause(tmp_path, text, fault):
     (tmp_path / "policies.yaml").write_text(text)
 
     with pytest.raises(SetupError, match=f"policies.yaml.*{re.escape(fault)}"):

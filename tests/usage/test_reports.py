@@ -32,7 +32,7 @@ def adding(user_id="ann", day="2027-01-31", app="shop", model="big", engine="e1"
 
 @pytest.fixture
 async def calls(db):
-    """They span two months and two engines. Many groups rank equally, and one model has no price."""
+    """Stored calls over two months and two engines. Many groups rank equally, and one model has no price."""
     pick = random.Random(1).choice
     made = [
         {
@@ -150,7 +150,7 @@ async def test_many_small_costs_add_up_exactly(db):
         ({"page_token": "nonsense"}, "did not come from here"),
     ],
 )
-async def test_a_bad_request_names_its_fault(db, request_fields, message):
+async def test_a_bad_usage_request_is_rejected_with_its_cause(db, request_fields, message):
     with pytest.raises(RequestError, match=message):
         await report(db, **request_fields)
 
@@ -163,7 +163,7 @@ async def test_a_page_token_is_for_one_grouping_and_order(db, calls):
             await report(db, page_token=token, **other)
 
 
-async def test_a_scan_that_goes_on_holds_up_no_read_or_write_and_can_be_given_up(db):
+async def test_a_long_scan_blocks_no_read_or_write_and_can_be_cancelled(db):
     if isinstance(db, PostgresDatabase):
         endless = "SELECT pg_sleep(5)"
     else:
@@ -179,7 +179,7 @@ async def test_a_scan_that_goes_on_holds_up_no_read_or_write_and_can_be_given_up
     assert await db.scan("SELECT COUNT(*) FROM sessions") == [(10,)]
 
 
-async def test_the_totals_from_before_prices_are_whole_and_have_no_cost(store_url):
+async def test_totals_from_a_schema_without_prices_keep_their_counts_and_have_no_cost(store_url):
     later = schema.MIGRATIONS[6:]
     del schema.MIGRATIONS[6:]
     try:

@@ -1,4 +1,4 @@
-"""The client for the people in the loop: edited approvals, their lists, and unknown outcomes."""
+"""Edited approvals, lists of waits, and unknown outcomes, through the Python client."""
 
 import datetime
 import uuid
@@ -20,7 +20,7 @@ class Payment(pydantic.BaseModel):
 
 
 def unknown_charge(stack, client):
-    """The id of a failed turn, and the activity of its call, whose outcome is unknown."""
+    """Return the id of a failed turn, and the activity of its call, whose outcome is unknown."""
     stack.script(Call("hurried_charge", {"gate": "never"}), "Settled.")
     with pytest.raises(errors.TurnFailed) as failed:
         client.invoke("Charge")
@@ -147,7 +147,7 @@ def test_a_lost_retry_is_not_mistaken_for_one_that_settled_the_call_otherwise(
     assert outputs(stack.requests[-1]) == ["receipt 7"]
 
 
-def test_a_malformed_resolution_is_refused_and_changes_nothing(stack, client):
+def test_a_malformed_resolution_is_rejected_and_changes_nothing(stack, client):
     execution_id, call = unknown_charge(stack, client)
     outcomes = ("paid", {}, {"output": 1, "error": "No."}, {"error": 7}, {"output": object()})
 
@@ -157,7 +157,7 @@ def test_a_malformed_resolution_is_refused_and_changes_nothing(stack, client):
     assert client.get_execution(execution_id).status == "error"
 
 
-async def test_the_async_client_edits_and_lists_too(stack):
+async def test_the_async_client_imports_a_session_lists_waits_and_edits_an_approval(stack):
     stack.script(pay(1), "Paid.")
     async with AsyncClient(stack.services.address) as client:
         session = await client.import_session([{"role": "user", "content": "Hi"}])

@@ -1,4 +1,4 @@
-"""A link, Back and a reload all lead to the same place on a page."""
+"""The console's scroll position after a link, Back or a reload."""
 
 import pytest
 from playwright.sync_api import expect
@@ -37,7 +37,7 @@ def test_a_link_to_an_activity_shows_it_and_a_reload_keeps_what_is_open(tab, sta
 
 
 @pytest.mark.parametrize(("route", "entry"), [("executions", "td.main a"), ("inbox", ".waiting-turn a")])
-def test_back_and_a_reload_return_to_the_same_place_and_a_link_to_the_top(tab, stack, route, entry):
+def test_back_and_a_reload_restore_the_scroll_position_and_a_link_resets_it(tab, stack, route, entry):
     stack.script(*map(pay, range(20)))
     for _ in range(20):
         stack.invoke()
