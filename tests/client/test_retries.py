@@ -1,8 +1,6 @@
 """What the client does about lost requests, lost replies, overload, and engines that are absent or frozen."""
 
 import contextlib
-import os
-import signal
 import socket
 import uuid
 
@@ -130,12 +128,8 @@ def test_a_frozen_engine_is_noticed_long_before_the_timeout(stack):
     with Client(f"dns:///{stack.services.address}", timeout=3600, retry_seconds=0) as client:
         stream = client.stream("Hi")
         next(stream)
-        os.kill(stack.services.pid("engine"), signal.SIGSTOP)
-        try:
-            with pytest.raises(errors.Unreachable) as lost:
-                next(stream)
-        finally:
-            os.kill(stack.services.pid("engine"), signal.SIGCONT)
+        with stack.frozen("engine"), pytest.raises(errors.Unreachable) as lost:
+            next(stream)
     assert lost.value.details["execution_id"] == stream.execution_id
 
 

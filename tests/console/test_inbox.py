@@ -5,7 +5,6 @@ from playwright.sync_api import expect
 
 from agentengine_testing import Call, Reply
 from tests.console.deployment import DEPLOYED
-from tests.engine.test_failures import frozen
 from tests.graphs.parts import lookup, pay
 from tests.policies.rules import put, review
 from tests.support.stack import outputs
@@ -296,7 +295,7 @@ def test_a_banner_reports_a_frozen_engine_until_it_answers(tab, stack):
     tab.open("inbox")
     tab.sees("Nothing is waiting")
     banner = tab.page.locator("#offline")
-    with frozen(stack, "engine"):
+    with stack.frozen("engine"):
         expect(banner).to_have_text("The engine is not answering. What you see may be out of date.")
     expect(banner).to_be_hidden()
 

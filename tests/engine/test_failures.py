@@ -1,6 +1,5 @@
 """What happens to a turn when a service dies, freezes or stays unavailable."""
 
-import contextlib
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -24,15 +23,6 @@ def short_wait_stack(shared_stack):
     return shared_stack(runtime_wait_seconds=1, toolpod_wait_seconds=1, lease_seconds=2)
 
 
-@contextlib.contextmanager
-def frozen(stack, role):
-    os.kill(stack.services.pid(role), signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(stack.services.pid(role), signal.SIGCONT)
-
-
 def test_a_new_attempt_joins_the_calls_that_were_in_flight_when_the_runtime_was_killed(stack):
     pause = Pause()
     stack.script(Call("charge", {"gate": "a"}), Reply("Hel", pause, "lo"))
@@ -53,7 +43,7 @@ def test_a_frozen_runtime_counts_as_lost(stack):
     stack.script(Call("hold", {"gate": "a"}), "Done.")
     turn = stack.invoke(wait=False)
     until(stack.effects)
-    with frozen(stack, "runtime"):
+    with stack.frozen("runtime"):
         stack.open_gate("a")
         until(lambda: any("silent" in line for line in stack.logs["engine"]))
 
@@ -121,7 +111,7 @@ def test_a_frozen_pod_that_wakes_with_an_offer_of_a_failed_turn_starts_nothing(s
     stack = short_wait_stack
     stack.script(Call("pay", {"amount": 5}), "Paid.")
     turn = stack.invoke()
-    with frozen(stack, "toolpod"):
+    with stack.frozen("toolpod"):
         assert stack.resume(turn)["error_code"] == "unavailable"
 
     assert stack.retry(turn["execution_id"])["response"] == "Paid."
@@ -229,7 +219,7 @@ def test_a_frozen_pods_late_result_replaces_an_unknown_outcome(stack):
     stack.script(Call("charge", {"gate": "a"}), "Done.")
     turn = stack.invoke(wait=False)
     until(stack.effects)
-    with frozen(stack, "toolpod"):
+    with stack.frozen("toolpod"):
         assert stack.settled(turn["execution_id"])["error_code"] == "outcome_unknown"
         stack.open_gate("a")
     until(lambda: stack.execution(turn["execution_id"])["completed_tool_calls"][0]["result"] == "charged")
@@ -248,7 +238,7 @@ def test_a_call_that_a_woken_pod_stops_halfway_stays_unknown(stack):
     stack.script(Call("hold_async", {"gate": "a"}), "Other.")
     turn = stack.resume(stack.invoke(), wait=False)
     until(stack.effects)
-    with frozen(stack, "toolpod"):
+    with stack.frozen("toolpod"):
         assert stack.settled(turn["execution_id"])["error_code"] == "outcome_unknown"
     until(lambda: stack.effects("stopped"))
     # A whole turn later, the pod has reported the stop.
@@ -275,7 +265,7 @@ def test_a_call_that_is_on_offer_when_the_turn_fails_is_waited_for_or_never_star
     stack.script(Reply(Call("charge", {"gate": "a"}), Call("helper", {"input": "x"})))
     stack.open_gate("a")
     turn = stack.invoke()
-    with frozen(stack, "toolpod"):
+    with stack.frozen("toolpod"):
         stack.resume(turn, wait=False)
         until(lambda: any("no input" in line for line in stack.logs["runtime"]))
     failed = stack.settled(turn["execution_id"])

@@ -2,13 +2,12 @@
 
 import json
 import os
-import re
 import subprocess
 from pathlib import Path
 
 import openai
 
-from tests.support.manual import manual_page
+from tests.support.manual import code_blocks
 from tests.support.programs import require_program, skip_unless_ci
 
 CLIENTS = Path(__file__).parent / "clients"
@@ -62,5 +61,4 @@ def run_node(source, **environ):
 
 def recipes(page, language, stack):
     """The manual's code blocks, with this stack's address in place of the default one."""
-    blocks = re.findall(rf"```{language}\n(.*?)```", manual_page(page), re.DOTALL)
-    return [block.replace("http://127.0.0.1:8000", base_url(stack)) for block in blocks]
+    return [block.replace("http://127.0.0.1:8000", base_url(stack)) for block in code_blocks(page, language)]

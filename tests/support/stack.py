@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import sqlite3
 import time
 from pathlib import Path
@@ -185,6 +186,15 @@ class Stack:
             self.services.kill(role)
         self.services.start()
         self.services.wait_ready()
+
+    @contextlib.contextmanager
+    def frozen(self, role):
+        """Stop this service's process for the length of the block."""
+        os.kill(self.services.pid(role), signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.services.pid(role), signal.SIGCONT)
 
     def metadata_of(self, role):
         """Return the gRPC metadata that a service with this role sends to the engine."""
