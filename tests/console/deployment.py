@@ -25,11 +25,13 @@ DEPLOYED = pytest.mark.parametrize("stack", ["deployment"], indirect=True)
 class Deployment(Cluster):
     """A cluster whose two apps run the shop's code. Its requests are an admin's, by default to `shop`."""
 
-    def __init__(self, folder, store):
+    def __init__(self, folder, store, **engine_flags):
         self.token_file = folder / "clients.yaml"
         self.tokens = {name: token_file.add(self.token_file, name, *has) for name, has in HOLDERS.items()}
         config = folder / "apps.yaml"
-        super().__init__(folder, (2, 0, 0), store=store, tokens=self.token_file, config=config)
+        super().__init__(
+            folder, (2, 0, 0), store=store, tokens=self.token_file, config=config, **engine_flags
+        )
         apps = {
             app: {role: self.add(role, app, {"SHOP_NAME": app}).address for role in ("runtime", "toolpod")}
             for app in APPS

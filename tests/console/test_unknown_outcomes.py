@@ -4,8 +4,23 @@ import pytest
 from playwright.sync_api import expect
 
 from agentengine_testing import Call, Reply
-from tests.console.deployment import DEPLOYED
+from tests.console.deployment import Deployment
 from tests.support.stack import outputs
+
+# A pod waits one lease for a late result. A browser on a busy machine can take longer than the default lease.
+LONG_LEASE_SECONDS = 120
+
+
+@pytest.fixture
+def long_lease_stack(shared_stack):
+    return shared_stack(lease_seconds=LONG_LEASE_SECONDS)
+
+
+@pytest.fixture
+def long_lease_deployment(tmp_path, postgres):
+    with Deployment(tmp_path, postgres.create_database(), lease_seconds=LONG_LEASE_SECONDS) as deployment:
+        deployment.reset()
+        yield deployment
 
 
 def charge(gate):
@@ -58,7 +73,7 @@ def test_of_two_calls_with_unknown_outcomes_one_is_marked_as_failed_and_one_runs
     assert sorted(effect["gate"] for effect in stack.effects("charge")) == ["first", "second", "second"]
 
 
-@DEPLOYED
+@pytest.mark.parametrize("stack", ["long_lease_deployment"], indirect=True)
 def test_a_late_result_updates_the_row_and_the_banner_on_the_executions_page(new_tab, stack):
     stack.script(charge("bank"), "Done.")
     turn = stack.invoke()
@@ -81,6 +96,7 @@ def test_a_late_result_updates_the_row_and_the_banner_on_the_executions_page(new
     assert len(stack.effects("charge")) == 1
 
 
+@pytest.mark.parametrize("stack", ["long_lease_stack"], indirect=True)
 def test_a_late_result_updates_the_chat_and_removes_the_unknown_outcome_form(tab, stack):
     stack.script(charge("slow-bank"), "Done.")
     form = tab.page.get_by_role("form", name="Unknown outcome")
